@@ -1,0 +1,137 @@
+"""What a group of ranks can do together, whether the ranks are MPI processes or threads."""
+
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mpirank.errors import MpirankError
+
+T = TypeVar("T")
+Transfer = tuple[int, np.ndarray]  # the other rank, and a contiguous array to send or to fill
+WriteAt = Callable[[int, np.ndarray], None]  # a byte offset in a file, and the bytes to put there
+
+PIECE_BYTES = 2**30  # MPI counts are 32-bit, so no call moves more than this
+
+log = logging.getLogger("mpirank")
+
+
+def as_bytes(array: np.ndarray) -> np.ndarray:
+    """A flat byte view of a contiguous array."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def pieces(array: np.ndarray) -> list[np.ndarray]:
+    """Byte views that cover a contiguous array, each small enough for one MPI call."""
+    flat = as_bytes(array)
+    return [flat[start : start + PIECE_BYTES] for start in range(0, len(flat), PIECE_BYTES)]
+
+
+class Comm(ABC):
+    """One rank's handle on its group. A method is collective unless it says otherwise."""
+
+    def __init__(self, rank: int, size: int) -> None:
+        self.rank = rank
+        self.size = size
+        self.seconds: dict[str, float] = {"waiting": 0.0, "io": 0.0}
+        self.bytes_sent = 0
+        self._timing = False
+
+    @abstractmethod
+    def allgather(self, value: T) -> list[T]:
+        """Every rank's small value, in rank order. Treat the values as read-only."""
+
+    @abstractmethod
+    def alltoall(self, values: Sequence[T]) -> list[T]:
+        """Send one small value to each rank and receive one from each."""
+
+    @abstractmethod
+    def exchange(self, sends: Sequence[Transfer], receives: Sequence[Transfer]) -> None:
+        """Point-to-point: waits only for the ranks named. Between two ranks, arrays match in order."""
+
+    @abstractmethod
+    def allreduce(
+        self, array: np.ndarray, combine: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Fold the ranks' small arrays, in rank order, with an associative function of whole arrays."""
+
+    @abstractmethod
+    def add_up(self, array: np.ndarray) -> np.ndarray:
+        """Replace a long array by its sum over the ranks, and return it."""
+
+    @abstractmethod
+    def shared_file(self, path: Path) -> AbstractContextManager[WriteAt]:
+        """Open an existing file. Each call of the function it gives is collective too."""
+
+    @abstractmethod
+    def rest(self) -> None:
+        """Wait for all ranks without spinning, so that a rank with threads can use the idle cores."""
+
+    @abstractmethod
+    def host(self) -> str:
+        """Not collective. A name that ranks have in common when they share cores and memory."""
+
+    def broadcast(self, value: T) -> T:
+        """Rank 0's small value."""
+        return self.allgather(value if self.rank == 0 else None)[0]  # type: ignore[return-value]
+
+    def total(self, value: Any) -> Any:
+        """The sum of a number or small array, added in rank order so that it is the same bits everywhere."""
+        return sum(self.allgather(value))
+
+    def ranks_by_host(self) -> Counter[str]:
+        return Counter(self.allgather(self.host()))
+
+    def in_step(self, items: Iterable[T], filler: T) -> Iterator[T]:
+        """This rank's items, then `filler` until all ranks are done, so a loop may hold collective calls."""
+        remaining = iter(items)
+        while True:
+            with self.together():
+                item = next(remaining, None)
+            if not any(self.allgather(item is not None)):
+                return
+            yield filler if item is None else item
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Run work that holds no collective call. If it fails on any rank, it raises on every rank."""
+        failure: Exception | None = None
+        try:
+            yield
+        except Exception as error:
+            failure = error
+        self.rest()
+        expected = failure is None or isinstance(failure, MpirankError | OSError)
+        told = failure if expected else MpirankError(f"rank {self.rank} failed: {failure!r}")
+        for rank, reported in enumerate(self.allgather(told)):
+            if reported is not None:
+                raise failure if rank == self.rank and failure else reported
+
+    @contextmanager
+    def timed(self, phase: str) -> Iterator[None]:
+        """Not collective. Charge the time spent inside to a phase; the outermost phase takes it all."""
+        if self._timing:
+            yield
+            return
+        self._timing, started = True, time.perf_counter()
+        try:
+            yield
+        finally:
+            self._timing = False
+            self.seconds[phase] += time.perf_counter() - started
+
+    def say(self, message: str) -> None:
+        """Not collective. Rank 0 speaks for the group."""
+        if self.rank == 0:
+            log.info("%s", message)
+
+    def warn(self, message: str) -> None:
+        """Not collective. Like `say`, for what a library user should see too."""
+        if self.rank == 0:
+            log.warning("%s", message)

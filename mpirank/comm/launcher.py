@@ -1,0 +1,107 @@
+"""Starting ranks, and recognising ranks that something else has started. Does not import MPI."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from mpirank.comm.machine import usable_cpus
+from mpirank.errors import InputError, MpirankError
+
+# Set for ranks that we start. It holds the width of the user's terminal, or 0, which mpiexec hides.
+OWN_LAUNCH = "MPIRANK_LAUNCHED"
+
+# SLURM_NTASKS is no use here: it is also set for a serial command in a batch script.
+_SIZE_AND_RANK = [
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("PMI_SIZE", "PMI_RANK"),
+    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+]
+_OF_AN_OUTER_JOB = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "SLURM_")
+_GRACE_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Place:
+    """A process's place in a job, in the launcher's own account."""
+
+    rank: int
+    size: int
+
+
+def given_place() -> Place | None:
+    for size, rank in _SIZE_AND_RANK:
+        if size in os.environ:
+            return Place(int(os.environ.get(rank, 0)), int(os.environ[size]))
+    return None
+
+
+def mpiexec() -> str:
+    """The launcher installed beside this Python, which matches its MPI library, or else the site's."""
+    found = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+    if found is None:
+        raise InputError("no mpiexec found: run `pip install mpich`, load your site's MPI, or pass -n 1")
+    return found
+
+
+def terminal_columns() -> int:
+    """The width of the terminal that messages end up on, or 0 in a batch log."""
+    if sys.stderr.isatty():
+        return os.get_terminal_size(sys.stderr.fileno()).columns or 80
+    return int(os.environ.get(OWN_LAUNCH, 0))
+
+
+def rank_environment(ranks: int) -> dict[str, str]:
+    """The environment in which MPICH or Open MPI starts that many ranks on this machine."""
+    defaults = {
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "OMPI_MCA_hwloc_base_binding_policy": "none",
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+        "PRTE_MCA_hwloc_default_binding_policy": "none",
+    }
+    if ranks > usable_cpus():
+        defaults |= {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OMPI_MCA_mpi_yield_when_idle": "1"}
+    return defaults | {key: text for key, text in os.environ.items() if not key.startswith(_OF_AN_OUTER_JOB)}
+
+
+def launch(ranks: int, arguments: list[str]) -> int:
+    """Run an mpirank command on new ranks, pass on its results, and give its exit status.
+
+    The job's standard input is a lifeline: rank 0 ends the job when it closes, even if we are killed.
+    """
+    job = subprocess.Popen(
+        [mpiexec(), "-n", str(ranks), sys.executable, "-P", "-m", "mpirank", *arguments],
+        env=rank_environment(ranks) | {OWN_LAUNCH: str(terminal_columns())},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        bufsize=0,
+        start_new_session=True,  # Ctrl-C comes to us alone, so that there is one message
+    )
+    assert job.stdin
+    assert job.stdout
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGUSR1, lambda number, _: job.send_signal(number))
+    try:
+        while results := job.stdout.read(2**16):
+            sys.stdout.buffer.write(results)
+            sys.stdout.buffer.flush()
+        status = job.wait()
+    finally:
+        job.stdin.close()
+        threading.Thread(target=job.stdout.read, daemon=True).start()  # a full pipe would block the end
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            job.wait(_GRACE_SECONDS)
+        job.kill()
+    if status not in (0, 1, 2):
+        raise MpirankError(
+            f"a rank was killed (mpiexec gave status {status}); if memory ran out, use more machines"
+            " or fewer factors"
+        )
+    return status

@@ -1,0 +1,19 @@
+"""What this process may use of the machine."""
+
+import os
+import resource
+import sys
+
+
+def usable_cpus() -> int:
+    """From the CPU affinity and never from the load, so that a rerun chooses the same."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def peak_memory_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def ranks_for(pairs: int) -> int:
+    """How many ranks a job is worth: below 100,000 pairs each, starting one costs more than it saves."""
+    return max(1, min(usable_cpus(), pairs // 100_000))

@@ -1,0 +1,56 @@
+"""Moving equal blocks from rank to rank, in place: the ring of DBPR, the sparse products and top-k."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from mpirank.comm.base import Comm, as_bytes
+
+# Blocks move through a buffer that stays in cache, so no rank needs room for a second copy of them.
+_STEP_BYTES = 2**19
+
+
+def hand_over(
+    comm: Comm, sends: Sequence[tuple[int, np.ndarray]], receives: Sequence[tuple[int, np.ndarray]]
+) -> None:
+    """Like `Comm.exchange`, but the arrays received overwrite the ones sent. Waits for neighbours only.
+
+    All the arrays have one size, on every rank.
+    """
+    if not sends:
+        return
+    size = sends[0][1].nbytes
+    arrived = np.empty((len(receives), min(size, _STEP_BYTES)), np.uint8)
+    with comm.timed("waiting"):
+        for start in range(0, size, _STEP_BYTES):
+            stop = min(start + _STEP_BYTES, size)
+            comm.exchange(
+                [(other, as_bytes(array)[start:stop]) for other, array in sends],
+                [(other, piece[: stop - start]) for (other, _), piece in zip(receives, arrived, strict=True)],
+            )
+            for (_, array), piece in zip(receives, arrived, strict=True):
+                as_bytes(array)[start:stop] = piece[: stop - start]
+
+
+def _shift(comm: Comm, arrays: Sequence[np.ndarray]) -> None:
+    if comm.size > 1:
+        for array in arrays:
+            hand_over(comm, [((comm.rank + 1) % comm.size, array)], [((comm.rank - 1) % comm.size, array)])
+
+
+def visit(comm: Comm, *arrays: np.ndarray) -> Iterator[int]:
+    """Collective. Show every rank's arrays here in turn, yielding whose they are; they end up at home.
+
+    Each array has the same shape on every rank.
+    """
+    for step in range(comm.size):
+        yield (comm.rank - step) % comm.size
+        _shift(comm, arrays)
+
+
+def collect(comm: Comm, totals: np.ndarray) -> Iterator[int]:
+    """Collective. Pass zeroed totals around for all ranks to add to, yielding whose they will be."""
+    for step in range(1, comm.size + 1):
+        yield (comm.rank - step) % comm.size
+        if step < comm.size:
+            _shift(comm, [totals])

@@ -1,0 +1,1 @@
+"""Interactions, ids and factors, as each rank holds its share of them."""

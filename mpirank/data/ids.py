@@ -1,0 +1,103 @@
+"""The users' own names for users and items, sorted and shared among the ranks. An index is a position."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from mpirank.comm.base import Comm
+from mpirank.comm.route import Route, take
+from mpirank.data.share import Share
+
+UNKNOWN = -1
+
+
+def text_array(offsets: np.ndarray, utf8: np.ndarray | bytes) -> pa.LargeStringArray:
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(utf8))
+
+
+def texts_of(strings: Sequence[str]) -> pa.LargeStringArray:
+    encoded = [string.encode() for string in strings]
+    return text_array(np.array([0, *map(len, encoded)]).cumsum(), b"".join(encoded))
+
+
+def text_buffers(texts: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
+    """Read-only views of the offsets and the bytes. In a slice, the offsets do not start at 0."""
+    _, offsets, utf8 = texts.buffers()
+    return (
+        np.frombuffer(memoryview(offsets or bytes(8)).toreadonly(), np.int64)[texts.offset :][
+            : len(texts) + 1
+        ],
+        np.frombuffer(memoryview(utf8 or b"").toreadonly(), np.uint8),
+    )
+
+
+@dataclass(frozen=True)
+class Ids:
+    local: pa.LargeStringArray  # this rank's share
+    share: Share
+    numeric: bool  # all are plain whole numbers (0 or [1-9][0-9]*) and sorted as such; else by their bytes
+    integer: bool = False  # they came from an integer column, and go back out as integers
+
+    def __len__(self) -> int:
+        return self.share.total
+
+    @cached_property
+    def _buffers(self) -> tuple[np.ndarray, np.ndarray]:
+        return text_buffers(self.local)
+
+    def find(self, comm: Comm, texts: pa.LargeStringArray) -> np.ndarray:
+        """Collective. The global index of each of this rank's texts, or UNKNOWN."""
+        from mpirank.data.search import count_up_to, positions  # numba is slow to import
+
+        def find_here(asked: pa.LargeStringArray) -> np.ndarray:
+            return positions(*self._buffers, *text_buffers(asked), self.numeric, self.share.start)
+
+        if comm.size == 1:
+            return find_here(texts)
+        firsts = comm.allgather(self.local[0].as_py() if len(self.local) else None)
+        holders = np.array([0, *(rank for rank, first in enumerate(firsts) if first is not None)])
+        signposts = texts_of([first for first in firsts if first is not None])
+        route = Route(
+            comm, holders[count_up_to(*text_buffers(signposts), *text_buffers(texts), self.numeric)]
+        )
+        return route.reply(find_here(route.send(texts)))
+
+    def find_all(self, comm: Comm, others: "Ids") -> np.ndarray:
+        """Collective. For every index of `others`, our index of the same id or UNKNOWN, whole on each rank."""
+        found = np.zeros(len(others), np.int32)
+        found[others.share.span] = self.find(comm, others.local)
+        return comm.add_up(found)
+
+    def texts(self, comm: Comm, indexes: np.ndarray) -> pa.LargeStringArray:
+        """Collective. The ids at any global indexes."""
+        if comm.size == 1:
+            return take(self.local, indexes)
+        distinct, places = np.unique(indexes, return_inverse=True)
+        return take(self.share.fetch(comm, self.local, distinct), places)
+
+    def typed(self, texts: pa.LargeStringArray) -> pa.Array:
+        """The texts in the type that these ids came in."""
+        return texts.cast(pa.int64()) if self.integer else texts
+
+    def keep(self, comm: Comm, kept: np.ndarray) -> Self:
+        """Collective. The ids for which this rank's mask is true, numbered afresh."""
+        local = take(self.local, np.flatnonzero(kept))
+        return replace(self, local=local, share=Share.of(comm, len(local)))
+
+    def reshare(self, comm: Comm, share: Share) -> Self:
+        """Collective. The same ids, split another way."""
+        return replace(self, local=self.share.fetch(comm, self.local, share.indexes()), share=share)
+
+    def part(self, share: Share) -> Self:
+        """A view of one rank's share, from ids that are whole."""
+        return replace(self, local=self.local[share.span], share=share)
+
+    @staticmethod
+    def join(parts: Sequence["Ids"]) -> "Ids":
+        """Whole ids, from all the ranks' shares."""
+        local = pa.concat_arrays([part.local for part in parts])
+        return replace(parts[0], local=local, share=Share(np.array([0, len(local)]), 0))

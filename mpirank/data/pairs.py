@@ -1,0 +1,105 @@
+"""Each user's items, as compressed sparse rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from mpirank.comm.base import Comm
+from mpirank.comm.route import arrow_numbers
+from mpirank.data.share import Share
+
+
+def offsets_of(counts: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Some users' rows. Row u is `items[offsets[u]:offsets[u + 1]]`, ascending and without repeats."""
+
+    offsets: np.ndarray  # int64, from 0
+    items: np.ndarray  # int32 global item indexes
+    values: np.ndarray | None = None  # float32, the sum over a pair's rows in the log
+    times: np.ndarray | None = None  # int64 microseconds since 1970 in UTC, the earliest of a pair's rows
+
+    @classmethod
+    def none(cls, users: int) -> Self:
+        return cls(np.zeros(users + 1, np.int64), np.empty(0, np.int32))
+
+    @classmethod
+    def from_unsorted(cls, user_count: int, users: np.ndarray, items: np.ndarray, values: np.ndarray) -> Self:
+        """Rows from pairs in any order. Repeats merge, and their values add up."""
+        keys, places = np.unique(users.astype(np.int64) << 32 | items, return_inverse=True)
+        offsets = offsets_of(np.bincount(keys >> 32, minlength=user_count))
+        return cls(offsets, keys.astype(np.int32), np.bincount(places, values).astype(np.float32))
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def user_count(self) -> int:
+        return len(self.offsets) - 1
+
+    def counts(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def users(self) -> np.ndarray:
+        """The row of each pair."""
+        return np.repeat(np.arange(self.user_count, dtype=np.int32), self.counts())
+
+    def values_or_ones(self) -> np.ndarray:
+        return np.ones(len(self), np.float32) if self.values is None else self.values
+
+    def keys(self) -> np.ndarray:
+        """One ascending number for each pair."""
+        return self.users().astype(np.int64) << 32 | self.items
+
+    def holds(self, keys: np.ndarray) -> np.ndarray:
+        """Which of some keys are among these pairs."""
+        own = np.append(self.keys(), np.iinfo(np.int64).max)
+        return own[own.searchsorted(keys)] == keys
+
+    def _with(self, offsets: np.ndarray, pick: Callable[[np.ndarray], np.ndarray]) -> Self:
+        values, times = (None if column is None else pick(column) for column in (self.values, self.times))
+        return type(self)(offsets, pick(self.items), values, times)
+
+    def keep(self, kept: np.ndarray) -> Self:
+        """The pairs for which a mask is true, in the same rows."""
+        return self._with(offsets_of(kept)[self.offsets], lambda column: column[kept])
+
+    def rows(self, start: int, stop: int) -> Self:
+        """A view of a run of rows."""
+        first, last = self.offsets[start], self.offsets[stop]
+        return self._with(self.offsets[start : stop + 1] - first, lambda column: column[first:last])
+
+    def fetch(self, comm: Comm, share: Share, users: np.ndarray) -> Self:
+        """Collective. The rows of any users, where these are the rows of `share`. Index -1 gets an empty row."""
+        if comm.size == 1 and len(users) == 1 and users[0] >= 0:
+            return self.rows(users[0], users[0] + 1)  # serving one user should not pay for Arrow
+        known = users >= 0
+        counts = np.zeros(len(users), np.int64)
+        counts[known] = share.fetch(comm, self.counts(), users[known])
+
+        def fetch_column(column: np.ndarray) -> np.ndarray:
+            lists = pa.LargeListArray.from_arrays(arrow_numbers(self.offsets), arrow_numbers(column))
+            return np.from_dlpack(share.fetch(comm, lists, users[known]).flatten()).copy()
+
+        return self._with(offsets_of(counts), fetch_column)
+
+    @staticmethod
+    def join(parts: Sequence["Pairs"]) -> "Pairs":
+        """The rows of all the parts, one after another."""
+
+        def joined(name: str) -> np.ndarray | None:
+            columns = [getattr(part, name) for part in parts]
+            return None if columns[0] is None else np.concatenate(columns)
+
+        offsets = offsets_of(np.concatenate([part.counts() for part in parts]))
+        return Pairs(
+            offsets, np.concatenate([part.items for part in parts]), joined("values"), joined("times")
+        )

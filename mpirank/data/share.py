@@ -1,0 +1,74 @@
+"""Which rank owns which run of indexes. A share holds no data."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mpirank.comm.base import Comm
+from mpirank.comm.route import Route, Rows, take
+
+
+@dataclass(frozen=True)
+class Share:
+    """Rank r owns the indexes from bounds[r] up to bounds[r + 1]."""
+
+    bounds: np.ndarray
+    rank: int
+
+    @classmethod
+    def even(cls, comm: Comm, total: int) -> Self:
+        return cls(np.arange(comm.size + 1, dtype=np.int64) * total // comm.size, comm.rank)
+
+    @classmethod
+    def of(cls, comm: Comm, count: int) -> Self:
+        """Collective. The share that results when each rank has `count` rows."""
+        return cls(np.cumsum([0, *comm.allgather(count)], dtype=np.int64), comm.rank)
+
+    @classmethod
+    def balanced(cls, comm: Comm, offsets: Sequence[int] | np.ndarray) -> Self:
+        """Collective. Runs of users with equal work, from all users' pair offsets, of which it reads few."""
+        users = len(offsets) - 1
+        goal = work_before(users, offsets[users]) * comm.rank // comm.size
+        start = bisect_left(range(users), goal, key=lambda user: work_before(user, offsets[user]))
+        return cls(np.array([*comm.allgather(start), users], np.int64), comm.rank)
+
+    @property
+    def start(self) -> int:
+        return int(self.bounds[self.rank])
+
+    @property
+    def stop(self) -> int:
+        return int(self.bounds[self.rank + 1])
+
+    @property
+    def count(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def total(self) -> int:
+        return int(self.bounds[-1])
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.stop)
+
+    def indexes(self) -> np.ndarray:
+        return np.arange(self.start, self.stop)
+
+    def owners(self, indexes: np.ndarray) -> np.ndarray:
+        return self.bounds[1:].searchsorted(indexes, side="right")
+
+    def fetch(self, comm: Comm, owned: Rows, indexes: np.ndarray) -> Rows:
+        """Collective. The rows at any global indexes, where `owned` holds this rank's share of the rows."""
+        if comm.size == 1:
+            return take(owned, indexes)
+        route = Route(comm, self.owners(indexes))
+        return route.reply(take(owned, route.send(indexes) - self.start))
+
+
+def work_before(users: int | np.ndarray, pairs: int | np.ndarray) -> np.ndarray:
+    """The cost of so many users and pairs. Visiting a user costs about as much as two pairs do."""
+    return np.asarray(2 * users + pairs)

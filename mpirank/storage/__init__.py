@@ -1,0 +1,1 @@
+"""Files: data sets, models and checkpoints in HDF5, and tables of results."""

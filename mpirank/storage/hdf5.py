@@ -1,0 +1,154 @@
+"""HDF5 files of which every rank reads and writes its own slice. docs/files.md gives the layout."""
+
+import json
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from mpirank.comm.base import Comm, pieces
+from mpirank.errors import InputError
+from mpirank.storage.outputs import replacing
+
+FORMAT_VERSION = 1
+KINDS = {"dataset": "a data set", "model": "a model", "checkpoint": "a checkpoint"}
+
+File = h5py.File
+Shapes = Mapping[str, tuple[tuple[int, ...], Any]]  # each array's global shape and dtype
+WriteRows = Callable[[str, int, np.ndarray], None]  # collective: an array's name, a first row, and the rows
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_ROOM_FOR_METADATA = 2**16
+
+
+def has_mpio() -> bool:
+    return bool(h5py.get_config().mpi)
+
+
+def version() -> str:
+    return f"h5py {h5py.version.version}, HDF5 {h5py.version.hdf5_version}"
+
+
+def is_hdf5(path: Path) -> bool:
+    """Whether a file is, or is named as, HDF5 and so is not a log."""
+    if path.suffix.lower() in (".h5", ".hdf5"):
+        return True
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_SIGNATURE)) == _SIGNATURE
+
+
+def _lay_out(path: Path, shapes: Shapes, header: str) -> dict[str, int]:
+    """Create the file with room for every array, and give the arrays' byte offsets."""
+    payload = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in shapes.values())
+    # HDF5 recovers badly from a full disk, so find out before it does.
+    _reserve(path, payload + len(header) + _ROOM_FOR_METADATA)
+    offsets = {}
+    with h5py.File(path, "w", locking=False) as file:
+        file.attrs["metadata"] = header
+        for name, (shape, dtype) in shapes.items():
+            creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+            array = file.create_dataset(name, shape, dtype, dcpl=creation, fill_time="never")
+            offsets[name] = array.id.get_offset() or 0
+    _reserve(path, path.stat().st_size)
+    return offsets
+
+
+def _reserve(path: Path, size: int) -> None:
+    with path.open("ab") as file:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+
+
+@contextmanager
+def _writer(comm: Comm, path: Path, shapes: Shapes, offsets: dict[str, int]) -> Iterator[WriteRows]:
+    """The one place where the two ways of writing in parallel differ."""
+    if has_mpio() and hasattr(comm, "mpi"):
+        file = h5py.File(path, "r+", driver="mpio", comm=comm.mpi)
+
+        def write_by_mpio(name: str, start: int, rows: np.ndarray) -> None:
+            array, step = file[name], math.ceil(len(rows) / (len(pieces(rows)) + 1)) or 1
+            for first in range(0, len(rows), step):
+                part = rows[first : first + step]
+                array[start + first : start + first + len(part)] = part
+
+        yield write_by_mpio
+        file.close()  # collective, so it must not run while only this rank is failing
+    else:
+        with comm.shared_file(path) as write_at:
+
+            def write_by_offset(name: str, start: int, rows: np.ndarray) -> None:
+                row_bytes = math.prod(shapes[name][0][1:]) * rows.itemsize
+                write_at(offsets[name] + int(start) * row_bytes, rows)
+
+            yield write_by_offset
+
+
+@contextmanager
+def create(
+    comm: Comm, path: Path, kind: str, metadata: dict[str, Any], shapes: Shapes
+) -> Iterator[WriteRows]:
+    """Collective. Make a file whose arrays the ranks then fill, in as many calls as they like."""
+    with replacing(comm, path) as partial:
+        with comm.timed("io"), comm.together():
+            offsets = _lay_out(partial, shapes, json.dumps(metadata)) if comm.rank == 0 else {}
+        with _writer(comm, partial, shapes, comm.broadcast(offsets)) as write:
+
+            def write_rows(name: str, start: int, rows: np.ndarray) -> None:
+                with comm.timed("io"):
+                    write(name, start, np.ascontiguousarray(rows, shapes[name][1]))
+
+            yield write_rows
+        comm.rest()
+        with comm.together():
+            if comm.rank == 0:
+                # The mark goes on last, so a file that was cut short never has it.
+                with h5py.File(partial, "r+", locking=False) as file:
+                    file.attrs.update(kind=kind, mpirank_format=FORMAT_VERSION)
+
+
+@contextmanager
+def reading(comm: Comm, path: Path, *kinds: str) -> Iterator[tuple[File, dict[str, Any]]]:
+    """Collective. Open a file of one of these kinds on every rank; give it and its metadata."""
+    with comm.timed("io"):
+        with comm.together():
+            file = _open(path, kinds)
+        with file:
+            try:
+                yield file, json.loads(file.attrs["metadata"])
+            except (KeyError, OSError, RuntimeError, json.JSONDecodeError) as error:
+                raise damaged(path, error) from None
+
+
+def damaged(path: Path | str, why: object) -> InputError:
+    return InputError(f"{path} is damaged ({why}); make it again")
+
+
+def _open(path: Path, kinds: tuple[str, ...]) -> File:
+    wanted = " or ".join(KINDS[kind] for kind in kinds)
+    try:
+        file = h5py.File(path, "r", locking=False)
+    except OSError as error:
+        if error.errno:
+            raise InputError(f"cannot read {path}: {os.strerror(error.errno)}") from None
+        if "truncated" in str(error):
+            raise InputError(f"{path} is truncated; copy or make it again") from None
+        raise InputError(f"{path} is not a readable HDF5 file, and {wanted} belongs here") from None
+    found, kind = file.attrs.get("mpirank_format"), file.attrs.get("kind")
+    if found is None:
+        problem = "was not written by mpirank, or its writing did not finish"
+    elif found > FORMAT_VERSION:
+        problem = f"has format {found}, which needs a newer mpirank"
+    elif kind not in kinds:
+        problem = f"is {KINDS[kind]}, but {wanted} belongs here"
+    else:
+        return file
+    file.close()
+    raise InputError(f"{path} {problem}")
