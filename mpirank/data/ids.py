@@ -67,7 +67,7 @@ class Ids:
         return route.reply(find_here(route.send(texts)))
 
     def find_all(self, comm: Comm, others: "Ids") -> np.ndarray:
-        """Collective. For every index of `others`, our index of the same id or UNKNOWN, whole on each rank."""
+        """Collective. For each index of `others`, our index of that id or UNKNOWN; whole on each rank."""
         found = np.zeros(len(others), np.int32)
         found[others.share.span] = self.find(comm, others.local)
         return comm.add_up(found)

@@ -78,7 +78,7 @@ class Pairs:
         return self._with(self.offsets[start : stop + 1] - first, lambda column: column[first:last])
 
     def fetch(self, comm: Comm, share: Share, users: np.ndarray) -> Self:
-        """Collective. The rows of any users, where these are the rows of `share`. Index -1 gets an empty row."""
+        """Collective. The rows of any users, where these are the rows of `share`. -1 gets an empty row."""
         if comm.size == 1 and len(users) == 1 and users[0] >= 0:
             return self.rows(users[0], users[0] + 1)  # serving one user should not pay for Arrow
         known = users >= 0

@@ -1,0 +1,3 @@
+from mpirank.cli.main import main
+
+main()

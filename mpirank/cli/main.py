@@ -1,0 +1,58 @@
+"""The `mpirank` program."""
+
+import logging
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from mpirank.comm.launcher import given_place
+
+_COMMANDS = [
+    "demo",
+    "prepare",
+    "split",
+    "train",
+    "evaluate",
+    "recommend",
+    "similar",
+    "export",
+    "tune",
+    "report",
+    "info",
+    "generate",
+    "doctor",
+]
+
+
+class _Commands(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        return getattr(import_module(f"mpirank.cli.{name}"), name) if name in _COMMANDS else None
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="mpirank")
+def program() -> None:
+    """Recommendations from a log of who touched what, on a laptop or a cluster."""
+
+
+def main() -> None:
+    # One BLAS thread a rank. The libraries read these when they load, which has not happened yet.
+    for library in ("OPENBLAS", "MKL", "OMP", "BLIS"):
+        os.environ[f"{library}_NUM_THREADS"] = "1"
+    messages = logging.getLogger("mpirank")
+    messages.addHandler(logging.StreamHandler())
+    messages.setLevel(logging.INFO)
+    try:
+        sys.exit(program(prog_name="mpirank", standalone_mode=False))
+    except click.ClickException as error:
+        place = given_place()
+        if place is None or place.rank == 0:
+            error.show()
+        sys.exit(error.exit_code)

@@ -1,0 +1,77 @@
+"""`-n RANKS`: how a command comes to run on its ranks."""
+
+import functools
+import glob
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mpirank.comm.launcher import Place, given_place, launch
+from mpirank.comm.machine import ranks_for, usable_cpus
+from mpirank.errors import MpirankError
+
+Command = Callable[..., None]
+
+PATH = click.Path(path_type=Path, readable=False)
+
+_BYTES_A_PAIR = 8  # roughly, between a compressed log and a prepared file
+_MAX_OWN_RANKS = 1024
+
+
+def pairs_in(paths: Iterable[Path]) -> int:
+    """A rough count of the pairs in some files or patterns, from their sizes."""
+    names = [name for path in paths for name in ([path] if path.exists() else glob.glob(str(path)))]
+    return sum(map(os.path.getsize, names)) // _BYTES_A_PAIR
+
+
+def on_ranks(pairs: Callable[[dict[str, Any]], int]) -> Callable[[Command], Command]:
+    """Give a command the `-n` option, and call it on every rank with a `Comm` as its first argument.
+
+    `pairs` estimates the size of the job from the command's options, to choose a rank count by.
+    """
+
+    def decorate(command: Command) -> Command:
+        @click.option(
+            "-n",
+            "--ranks",
+            type=click.IntRange(1, _MAX_OWN_RANKS),
+            help="Ranks to start on this machine.  [default: by the CPUs and the data]",
+        )
+        @functools.wraps(command)
+        def start(ranks: int | None, **options: Any) -> None:
+            place = given_place()
+            # A job of one task, such as an interactive shell under srun, may still start ranks of its own.
+            if place is None or (place.size == 1 and ranks):
+                place = Place(0, 1)
+                if (ranks := ranks or _choose(pairs(options))) > 1:
+                    sys.exit(_launch(ranks))
+            elif ranks not in (None, place.size):
+                raise click.UsageError(f"-n {ranks} contradicts the launcher's {place.size} ranks; drop -n")
+            from mpirank.comm import job
+
+            job.run(place, functools.partial(command, **options))
+
+        return start
+
+    return decorate
+
+
+def _choose(pairs: int) -> int:
+    ranks = ranks_for(pairs)
+    click.echo(f"using {ranks} rank{'s' * (ranks > 1)} on {usable_cpus()} CPUs (set this with -n)", err=True)
+    return ranks
+
+
+def _launch(ranks: int) -> int:
+    try:
+        return launch(ranks, sys.argv[1:])
+    except (MpirankError, OSError, KeyboardInterrupt) as error:
+        from mpirank.comm.job import describe
+
+        message, status = describe(error)
+        click.echo(message, err=True, nl=bool(message))
+        os._exit(status)  # flushing a broken stdout would raise once more
