@@ -63,6 +63,15 @@ class Settings:
         given = {name: value for name, value in values.items() if value is not None}
         return cls(**{name: _check(name, value, **known[name]) for name, value in given.items()})
 
+    def overridden(self, values: dict[str, Any]) -> Self:
+        """With those of the values that are not None in place of its own."""
+        given = {name: value for name, value in values.items() if value is not None}
+        # One regularization given later must not lose to three separate ones given earlier.
+        kept = self.as_dict().items()
+        return self.checked(
+            {name: value for name, value in kept if name.partition("_")[2] not in given} | given
+        )
+
 
 @dataclass(kw_only=True, eq=False)
 class BPRSettings(Settings):
@@ -104,6 +113,43 @@ class PopularSettings(Settings):
     method = "popular"
 
     since: str | None = _setting(None, str, "Count only the pairs first seen from this ISO date on.")
+
+
+@dataclass(kw_only=True, eq=False)
+class SplitRule(Settings):
+    method = "split"
+
+    by: str | None = _setting(
+        None,
+        ("random", "time", "last", "users"),
+        "Hold out random pairs, the latest, each user's last, or whole users.  [default: random]",
+    )
+    fraction: float | None = _setting(
+        None, float, "The part held out.  [default: 0.2; by last, one pair a user]", 1e-9, 0.999999
+    )
+    at: str | None = _setting(None, str, "Split by time at this ISO date, in UTC unless it names a zone.")
+    seed: int = _seed()
+
+    def __post_init__(self) -> None:
+        self.by = self.by or ("time" if self.at else "random")
+        if self.at and (self.fraction or self.by != "time"):
+            raise InputError("a split at a date is by time, and takes no fraction")
+
+    @property
+    def needs_times(self) -> bool:
+        return self.by in ("time", "last")
+
+
+@dataclass(kw_only=True, eq=False)
+class LogRecipe(Settings):
+    method = "generate"
+
+    users: int = _setting(10_000, int, "How many users.", 1, 2**31 - 1)
+    items: int = _setting(2_000, int, "How many items; the rarest may never be drawn.", 1, 2**31 - 1)
+    interactions: int = _setting(300_000, int, "How many rows, each a distinct pair.", 1)
+    skew: float = _setting(1.0, float, "0 is uniform, 1 is like MovieLens, and more is steeper.", 0, 5)
+    tastes: int | None = _setting(None, int, "Groups of items that go together.", 1)
+    seed: int = _seed()
 
 
 METHODS: dict[str, type[Settings]] = {

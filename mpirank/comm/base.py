@@ -39,6 +39,7 @@ class Comm(ABC):
     def __init__(self, rank: int, size: int) -> None:
         self.rank = rank
         self.size = size
+        self.threads = 1  # how many this rank may use for work that needs no communication
         self.seconds: dict[str, float] = {"waiting": 0.0, "io": 0.0}
         self.bytes_sent = 0
         self._timing = False

@@ -18,6 +18,9 @@ from mpirank.errors import InputError, MpirankError
 # What to undo if the process has to end at once, without unwinding its stack.
 last_wishes: list[Callable[[], object]] = []
 
+# Set by SIGUSR1, which is how Slurm warns of a time limit. Training answers it with a checkpoint.
+checkpoint_wanted = threading.Event()
+
 _AGREEMENT_SECONDS = 0.5
 _STAGGER_SECONDS = 2.0
 
@@ -99,7 +102,10 @@ class _Job:
             while True:
                 if signals not in select.select([signals, *lifeline], [], [])[0]:
                     self._abort("", 1)
-                if os.read(signals, 1)[0] in (signal.SIGINT, signal.SIGTERM):
+                number = os.read(signals, 1)[0]
+                if number == signal.SIGUSR1:
+                    checkpoint_wanted.set()
+                elif number in (signal.SIGINT, signal.SIGTERM):
                     self._abort(*describe(KeyboardInterrupt()))
 
         threading.Thread(target=wait, daemon=True).start()

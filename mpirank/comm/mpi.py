@@ -1,5 +1,6 @@
 """Ranks as MPI processes. Importing this module starts MPI, unless `mpi4py.rc` says otherwise."""
 
+import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -28,15 +29,9 @@ def _finishes(request: MPI.Request, seconds: float = np.inf) -> bool:
 
 
 class MpiComm(Comm):
-    def __init__(self, communicator: Any) -> None:
-        """Collective. Works on a duplicate, so our messages never meet the caller's own."""
-        if not isinstance(communicator, MPI.Intracomm):
-            raise InputError(f"comm must be an mpi4py communicator, not {type(communicator).__name__}")
-        self.mpi = communicator.Dup()
-        super().__init__(self.mpi.rank, self.mpi.size)
-
-    def free(self) -> None:
-        self.mpi.Free()
+    def __init__(self, communicator: MPI.Intracomm) -> None:
+        self.mpi = communicator
+        super().__init__(communicator.rank, communicator.size)
 
     def allgather(self, value: T) -> list[T]:
         with self.timed("waiting"):
@@ -103,8 +98,22 @@ class MpiComm(Comm):
         return MPI.Get_processor_name()
 
 
+@functools.cache
+def _duplicate_key() -> int:
+    return MPI.Comm.Create_keyval()
+
+
+def wrap(communicator: Any) -> MpiComm:
+    """Collective. Works on a duplicate, made once, so that our messages never meet the caller's own."""
+    if not isinstance(communicator, MPI.Intracomm):
+        raise InputError(f"comm must be an mpi4py communicator, not {type(communicator).__name__}")
+    if (duplicate := communicator.Get_attr(_duplicate_key())) is None:
+        communicator.Set_attr(_duplicate_key(), duplicate := communicator.Dup())
+    return MpiComm(duplicate)
+
+
 def world() -> MpiComm:
-    return MpiComm(MPI.COMM_WORLD)
+    return wrap(MPI.COMM_WORLD)
 
 
 def all_arrive(seconds: float) -> bool:

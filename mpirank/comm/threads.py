@@ -100,9 +100,11 @@ class ThreadComm(Comm):
         return "this process"
 
 
-def alone() -> Comm:
+def alone(threads: int = 1) -> Comm:
     """A group of one rank."""
-    return ThreadComm(0, _Meeting(1))
+    comm = ThreadComm(0, _Meeting(1))
+    comm.threads = threads
+    return comm
 
 
 def on_threads(ranks: int, work: Callable[[Comm], T]) -> list[T]:

@@ -1,8 +1,7 @@
 """A data set: who touched what. Each rank holds a run of the users, with all of their pairs."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,8 +9,13 @@ from mpirank.comm.base import Comm
 from mpirank.data.ids import Ids
 from mpirank.data.pairs import Pairs
 from mpirank.data.share import Share, work_before
+from mpirank.errors import InputError
 
-_COUNTING_STEP = 2**20
+
+class Shape(NamedTuple):
+    users: int
+    items: int
+    pairs: int
 
 
 @dataclass(frozen=True)
@@ -21,16 +25,21 @@ class Dataset:
     pairs: Pairs  # a row for each of this rank's users
     origin: dict[str, Any] = field(default_factory=dict)  # how it was read and split; fit for JSON
 
+    def shape(self, comm: Comm) -> Shape:
+        """Collective. Over all the ranks."""
+        return Shape(len(self.users), len(self.items), comm.total(len(self.pairs)))
+
+    def times(self) -> np.ndarray:
+        """Those of this rank's pairs, for work that cannot do without them."""
+        if self.pairs.times is None:
+            raise InputError(
+                self.origin.get("no_times", "this data has no times; name their column with --time")
+            )
+        return self.pairs.times
+
     def item_totals(self, comm: Comm, weights: np.ndarray | None = None) -> np.ndarray:
         """Collective. Each item's number of users, or its sum of weights; whole on every rank."""
-        totals = np.zeros(len(self.items), np.int32 if weights is None else np.float64)
-        step = max(_COUNTING_STEP, len(totals))  # bincount widens its input, so give it a little at a time
-        for start in range(0, len(self.pairs), step):
-            part = slice(start, start + step)
-            totals += np.bincount(
-                self.pairs.items[part], None if weights is None else weights[part], len(totals)
-            )
-        return comm.add_up(totals)
+        return comm.add_up(self.pairs.item_totals(len(self.items), weights))
 
     def keep(self, comm: Comm, kept: np.ndarray) -> Self:
         """Collective. The pairs for which this rank's mask is true, and only their users and items."""
@@ -71,16 +80,4 @@ class Dataset:
             users=self.users.part(share),
             items=self.items.part(Share.even(comm, len(self.items))),
             pairs=self.pairs.rows(share.start, share.stop),
-        )
-
-    @staticmethod
-    def join(parts: Sequence["Dataset"]) -> "Dataset":
-        """A whole data set, from all the ranks' shares."""
-        if len(parts) == 1:
-            return parts[0]
-        return Dataset(
-            Ids.join([part.users for part in parts]),
-            Ids.join([part.items for part in parts]),
-            Pairs.join([part.pairs for part in parts]),
-            parts[0].origin,
         )

@@ -80,7 +80,7 @@ class Ids:
         return take(self.share.fetch(comm, self.local, distinct), places)
 
     def typed(self, texts: pa.LargeStringArray) -> pa.Array:
-        """The texts in the type that these ids came in."""
+        """Some of these ids, in the type that they came in."""
         return texts.cast(pa.int64()) if self.integer else texts
 
     def keep(self, comm: Comm, kept: np.ndarray) -> Self:
@@ -95,9 +95,3 @@ class Ids:
     def part(self, share: Share) -> Self:
         """A view of one rank's share, from ids that are whole."""
         return replace(self, local=self.local[share.span], share=share)
-
-    @staticmethod
-    def join(parts: Sequence["Ids"]) -> "Ids":
-        """Whole ids, from all the ranks' shares."""
-        local = pa.concat_arrays([part.local for part in parts])
-        return replace(parts[0], local=local, share=Share(np.array([0, len(local)]), 0))

@@ -1,7 +1,7 @@
 """Each user's items, as compressed sparse rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,8 @@ import pyarrow as pa
 from mpirank.comm.base import Comm
 from mpirank.comm.route import arrow_numbers
 from mpirank.data.share import Share
+
+_COUNTING_STEP = 2**18
 
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:
@@ -31,13 +33,6 @@ class Pairs:
     def none(cls, users: int) -> Self:
         return cls(np.zeros(users + 1, np.int64), np.empty(0, np.int32))
 
-    @classmethod
-    def from_unsorted(cls, user_count: int, users: np.ndarray, items: np.ndarray, values: np.ndarray) -> Self:
-        """Rows from pairs in any order. Repeats merge, and their values add up."""
-        keys, places = np.unique(users.astype(np.int64) << 32 | items, return_inverse=True)
-        offsets = offsets_of(np.bincount(keys >> 32, minlength=user_count))
-        return cls(offsets, keys.astype(np.int32), np.bincount(places, values).astype(np.float32))
-
     def __len__(self) -> int:
         return len(self.items)
 
@@ -55,6 +50,15 @@ class Pairs:
     def values_or_ones(self) -> np.ndarray:
         return np.ones(len(self), np.float32) if self.values is None else self.values
 
+    def item_totals(self, item_count: int, weights: np.ndarray | None = None) -> np.ndarray:
+        """Each item's number of pairs here, or the sum of their weights."""
+        totals = np.zeros(item_count, np.int32 if weights is None else np.float64)
+        step = max(_COUNTING_STEP, item_count)  # bincount widens its input, so give it a little at a time
+        for start in range(0, len(self), step):
+            part = slice(start, start + step)
+            totals += np.bincount(self.items[part], None if weights is None else weights[part], item_count)
+        return totals
+
     def keys(self) -> np.ndarray:
         """One ascending number for each pair."""
         return self.users().astype(np.int64) << 32 | self.items
@@ -71,6 +75,24 @@ class Pairs:
     def keep(self, kept: np.ndarray) -> Self:
         """The pairs for which a mask is true, in the same rows."""
         return self._with(offsets_of(kept)[self.offsets], lambda column: column[kept])
+
+    def keep_users(self, kept: np.ndarray) -> Self:
+        """The rows for which a mask is true."""
+        counts = self.counts()
+        return self._with(offsets_of(counts[kept]), lambda column: column[kept.repeat(counts)])
+
+    def renumbered(self, item_indexes: np.ndarray) -> Self:
+        """With item i called item_indexes[i], and left out where that is -1."""
+        known = replace(self, items=item_indexes[self.items]).keep(item_indexes[self.items] >= 0)
+        order = np.argsort(known.keys(), kind="stable")
+        return known._with(known.offsets, lambda column: column[order])
+
+    def merged(self, other: "Pairs") -> "Pairs":
+        """Row by row, the pairs of both. Where a pair is in both, its values add up."""
+        keys, places = np.unique(np.append(self.keys(), other.keys()), return_inverse=True)
+        values = np.bincount(places, np.append(self.values_or_ones(), other.values_or_ones()))
+        offsets = offsets_of(np.bincount(keys >> 32, minlength=self.user_count))
+        return Pairs(offsets, keys.astype(np.int32), values.astype(np.float32))
 
     def rows(self, start: int, stop: int) -> Self:
         """A view of a run of rows."""

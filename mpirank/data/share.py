@@ -1,7 +1,7 @@
 """Which rank owns which run of indexes. A share holds no data."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +9,8 @@ import numpy as np
 
 from mpirank.comm.base import Comm
 from mpirank.comm.route import Route, Rows, take
+
+_ENTRIES_A_BATCH = 2**18
 
 
 @dataclass(frozen=True)
@@ -72,3 +74,10 @@ class Share:
 def work_before(users: int | np.ndarray, pairs: int | np.ndarray) -> np.ndarray:
     """The cost of so many users and pairs. Visiting a user costs about as much as two pairs do."""
     return np.asarray(2 * users + pairs)
+
+
+def batches(comm: Comm, count: int, entries_each: int) -> Iterator[tuple[int, int]]:
+    """Collective. Bounded runs of this rank's `count` rows. Every rank gets as many, though some are empty."""
+    step = max(1, _ENTRIES_A_BATCH // entries_each)
+    for start in range(0, max(1, *comm.allgather(count)), step):
+        yield min(start, count), min(start + step, count)

@@ -1,14 +1,19 @@
 """How every kernel is compiled and cached."""
 
+import fcntl
+import functools
 import hashlib
+import logging
 import os
 import stat
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from numba.core.caching import FunctionCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,13 +46,37 @@ def _private_temporary_folder() -> Path:
 CACHE_FOLDER = _cache_folder()
 
 
+class _SharedCache(FunctionCache):
+    """numba numbers its cache files without a lock, so two jobs saving at once could swap their kernels."""
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        # Where the disk is full, the price is only to compile again next time.
+        with suppress(OSError), (CACHE_FOLDER / "lock").open("w") as lock:
+            with suppress(OSError):  # some parallel file systems are mounted without locks
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            super().save_overload(signature, compiled)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        compiled = super().load_overload(signature, context)
+        if compiled is None:
+            _announce()
+        return compiled
+
+
+@functools.cache
+def _announce() -> None:
+    logging.getLogger("mpirank").info("compiling kernels for this CPU; later runs will reuse them")
+
+
 def kernel(function: F) -> F:
     """Compile on first use and keep the result on disk. Kernels release the GIL, so threads can be ranks."""
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     users_own, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(CACHE_FOLDER)
     try:
-        return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+        compiled._cache = _SharedCache(function)
     finally:
         numba.config.CACHE_DIR = users_own
+    return compiled
 
 
 def inlined(function: F) -> F:
