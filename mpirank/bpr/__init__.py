@@ -1,0 +1,1 @@
+"""DBPR: Bayesian Personalized Ranking over pair-block strata."""

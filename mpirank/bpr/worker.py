@@ -1,0 +1,59 @@
+"""One rank's arithmetic in DBPR. It knows nothing of how the item blocks reach it."""
+
+import numpy as np
+
+from mpirank.bpr.sampler import Scratch, Triplets, draw_triplets, make_buffers, plan_visits
+from mpirank.bpr.update import Rates, update
+from mpirank.data.blocks import Block, BlockedPairs
+from mpirank.data.dealing import Dealing
+from mpirank.data.pairs import Pairs
+from mpirank.jit.compiling import kernel
+from mpirank.jit.vectors import Lanes, lanes_of
+
+
+class Worker:
+    def __init__(self, pairs: Pairs, dealing: Dealing, user_vectors: np.ndarray, negatives: int) -> None:
+        self.user_vectors = user_vectors
+        self.blocked = BlockedPairs(pairs, dealing)
+        self._visits = np.empty((pairs.user_count, 5), np.uint32)
+        self._triplets, self._scratch = make_buffers(dealing.size, pairs.counts().max(initial=0), negatives)
+
+    def train(
+        self, blocks: tuple[int, int], held: np.ndarray, crosses: bool, rates: Rates, state: np.uint64
+    ) -> tuple[float, int, int]:
+        """One stop on the ring. `held` has the rows of the first block, then those of the second.
+
+        Gives the summed loss of a sample, the sample's size, and the number of triplets.
+        """
+        self._scratch.state[[0, 2, 3]] = state, 0, 0
+        first, second = self.blocked[blocks[0]], self.blocked[blocks[1]]
+        buffers = self._visits, self._scratch, self._triplets
+        return _train(first, second, crosses, self.user_vectors, held, lanes_of(held), rates, *buffers)
+
+
+@kernel
+def _train(
+    first: Block,
+    second: Block,
+    crosses: bool,
+    user_vectors: np.ndarray,
+    held: np.ndarray,
+    lanes: Lanes,
+    rates: Rates,
+    visits: np.ndarray,
+    scratch: Scratch,
+    triplets: Triplets,
+) -> tuple[float, int, int]:
+    second_row = len(held) // 2
+    visits = visits[: plan_visits(first, second, second_row, scratch, visits)]
+    loss, sampled, trained = 0.0, 0, 0
+    while len(visits):
+        used, count = draw_triplets(first, second, second_row, crosses, visits, scratch, triplets)
+        batch_loss, batch_sampled = update(user_vectors, held, lanes, triplets, count, rates)
+        visits, loss, sampled, trained = (
+            visits[used:],
+            loss + batch_loss,
+            sampled + batch_sampled,
+            trained + count,
+        )
+    return loss, sampled, trained
