@@ -1,0 +1,1 @@
+"""PMI-SVD: a distributed randomized SVD, orthonormalised by TSQR."""
