@@ -1,0 +1,1 @@
+"""Splitting data honestly, and scoring lists against what was held out."""

@@ -1,0 +1,109 @@
+"""Scoring a model, or another tool's lists, on held-out pairs. Only items new to a user count."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mpirank.comm.base import Comm
+from mpirank.data.dataset import Dataset
+from mpirank.data.model import Model
+from mpirank.data.pairs import Pairs
+from mpirank.errors import InputError
+from mpirank.evaluation.metrics import Means, per_user
+from mpirank.query import askers as who
+from mpirank.query.ranker import Ranker
+from mpirank.settings import check_number
+
+Figures = dict[str, float]
+
+
+class Judged(NamedTuple):
+    """A batch of this rank's test users, each with a list."""
+
+    listed: np.ndarray  # item indexes; -1 for nothing
+    new: Pairs  # their test items that could have been listed
+    relevant: np.ndarray  # how many test items each has, counting those that could not
+    seen: np.ndarray  # how many items each had seen before
+    known: np.ndarray  # whether each had a list of their own
+    repeats: int  # test pairs dropped because they had been seen
+
+    def hits(self) -> np.ndarray:
+        return self.new.holds(np.arange(len(self.listed))[:, None] << 32 | self.listed) & (self.listed >= 0)
+
+
+def checked_ks(ks: int | Iterable[int]) -> list[int]:
+    given = list(ks) if isinstance(ks, Iterable) else [ks]
+    return sorted({check_number("k", k, int, 1, 2**31) for k in given or [0]})
+
+
+def judge_lists(
+    listed: np.ndarray, test: Pairs, item_indexes: np.ndarray, seen: Pairs, known: np.ndarray
+) -> Judged:
+    """`item_indexes` takes the test set's items to the numbering of `listed` and `seen`."""
+    listable = replace(test, values=None, times=None).renumbered(item_indexes)
+    new = listable.keep(~seen.holds(listable.keys()))
+    relevant = test.counts() - listable.counts() + new.counts()
+    return Judged(listed, new, relevant, seen.counts(), known, len(listable) - len(new))
+
+
+def judge(
+    comm: Comm, model: Model, test: Dataset, k: int, history: Dataset | None = None
+) -> Iterator[Judged]:
+    """Collective. The model's lists for this rank's share of the test users."""
+    item_indexes = model.seen.items.find_all(comm, test.items)
+    if (item_indexes < 0).all():
+        raise InputError("the model knows none of the test items; check that the same columns were read")
+    done = 0
+    for batch, lists in Ranker(model).lists(comm, who.named(comm, model, test.users.local, history), k):
+        rows, done = test.pairs.rows(done, done + len(batch)), done + len(batch)
+        yield judge_lists(lists.indexes, rows, item_indexes, batch.seen, batch.sources != who.STRANGER)
+
+
+def summarise(comm: Comm, judged: Iterable[Judged], ks: Sequence[int], item_count: int) -> Figures:
+    """Collective. Means over the users who have a new test item, with what was left out and why."""
+    means, known_means, counts = Means(), Means(), Counter[str]()
+    best_places = np.full(item_count + 1, ks[-1], np.int64)  # the last one takes the -1s
+    for batch in judged:
+        scored = batch.relevant > 0
+        figures = per_user(batch.hits()[scored], batch.relevant[scored], ks)
+        means.add(figures)
+        known_means.add({f"known_{name}": values[batch.known[scored]] for name, values in figures.items()})
+        listed = batch.listed[scored]
+        np.minimum.at(best_places, listed.ravel(), np.tile(np.arange(listed.shape[1]), len(listed)))
+        counts.update(
+            users=int(scored.sum()),
+            unknown_users=int((scored & ~batch.known).sum()),
+            test_pairs=int(batch.relevant.sum()),
+            seen_pairs_dropped=batch.repeats,
+            unknown_item_pairs=int(batch.relevant.sum()) - len(batch.new),
+        )
+    totals = {name: comm.total(count) for name, count in counts.items()}
+    if not totals["users"]:
+        raise InputError("every test pair is also in the training data, so there is nothing new to score")
+
+    results = means.finish(comm)
+    summary = {name: mean for name, (mean, _) in results.items()}
+    for k in ks:
+        summary[f"coverage@{k}"] = (
+            int(np.count_nonzero(comm.add_up((best_places[:-1] < k).astype(np.int32)))) / item_count
+        )
+    known = {name: mean for name, (mean, _) in known_means.finish(comm).items()}
+    return summary | totals | known | {f"ci95_{name}": width for name, (_, width) in results.items()}
+
+
+def evaluate(
+    comm: Comm, model: Model, test: Dataset, ks: Sequence[int], history: Dataset | None = None
+) -> Figures:
+    """Collective. `ks` is ascending. The figures are the same on every rank."""
+    return summarise(comm, judge(comm, model, test, ks[-1], history), ks, len(model.seen.items))
+
+
+def point_out_other_rules(comm: Comm, training: Dataset, other: Dataset, name: str) -> None:
+    """Not collective. Pairs that were read by other rules than the training data make misleading figures."""
+    ours, theirs = training.origin.get("rules", {}), other.origin.get("rules", {})
+    if differing := [rule for rule in ours if rule in theirs and ours[rule] != theirs[rule]]:
+        told = "; ".join(f"{rule} is {theirs[rule]}, and was {ours[rule]}" for rule in differing)
+        comm.warn(f"the {name} was read by other rules than the training data: {told}")

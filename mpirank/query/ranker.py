@@ -1,0 +1,46 @@
+"""Lists of indexes from a model, a bounded batch at a time."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from mpirank.comm.base import Comm
+from mpirank.data.model import Model
+from mpirank.data.share import batches
+from mpirank.query.askers import STRANGER, Askers
+from mpirank.query.topk import Catalogue, Lists
+
+
+class Ranker:
+    """Ranks a model's items, or those of this rank's share that the mask `eligible` allows."""
+
+    def __init__(self, model: Model, eligible: np.ndarray | None = None) -> None:
+        self._model, self._eligible = model, eligible
+
+    @cached_property
+    def _by_taste(self) -> Catalogue:
+        return Catalogue(self._model.seen.items.share, self._model.item_vectors, self._eligible)
+
+    @cached_property
+    def _by_popularity(self) -> Catalogue:
+        counts = self._model.item_counts.astype(np.float32)[:, None]
+        return Catalogue(self._model.seen.items.share, counts, self._eligible)
+
+    def lists(self, comm: Comm, askers: Askers, k: int) -> Iterator[tuple[Askers, Lists]]:
+        """Collective. Each batch of this rank's askers with their lists of unseen items."""
+        k = min(k, len(self._model.seen.items))
+        for start, stop in batches(comm, len(askers), k):
+            batch = askers if stop - start == len(askers) else askers.rows(start, stop)
+            strangers = batch.sources == STRANGER
+            if not any(comm.allgather(strangers.any())):
+                yield batch, self._by_taste.top_k(comm, batch.vectors, batch.seen, k)
+                continue
+            lists = Lists(np.empty((len(batch), k), np.int32), np.empty((len(batch), k), np.float32))
+            for catalogue, vectors, chosen in (
+                (self._by_taste, batch.vectors, ~strangers),
+                (self._by_popularity, np.ones((len(batch), 1), np.float32), strangers),
+            ):
+                found = catalogue.top_k(comm, vectors[chosen], batch.seen.keep_users(chosen), k)
+                lists.indexes[chosen], lists.scores[chosen] = found
+            yield batch, lists

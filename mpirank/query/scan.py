@@ -1,0 +1,151 @@
+"""Scoring queries against one block of a catalogue and keeping the best, in one pass.
+
+Scores stay in registers and are compared there with each query's threshold. Every score is summed in the same
+order, so a list does not depend on the rank count or the batch, and equal vectors tie exactly.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite.binding import get_host_cpu_features
+
+from mpirank.jit.compiling import inlined, kernel
+from mpirank.jit.vectors import GROUP, Lanes, at_least, load, lowest_bit, store
+
+# Six queries by one tile of items must fit in the vector registers.
+TILE = GROUP * (4 if get_host_cpu_features().get("avx512f") else 1)
+_QUERIES_AT_A_TIME = 192
+
+# An entry of a list is one int64 that sorts by score and then by descending index.
+EMPTY = np.int64(-(2**63))
+_LOWEST = np.finfo(np.float32).min
+_ROUNDING = np.float32(1.001)
+
+
+@inlined
+def _ordered(bits: Any) -> Any:
+    """Turns a float32's bits into an int32 with the float's order, and back."""
+    return bits ^ (bits >> 31 & 0x7FFFFFFF)
+
+
+def unpack(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The indexes, -1 for an empty place, and the scores."""
+    scores = _ordered.py_func((entries >> 32).astype(np.int32)).view(np.float32)  # type: ignore[attr-defined]
+    return ~entries.astype(np.int32), scores
+
+
+@inlined
+def _threshold(entry: Any) -> Any:
+    return _LOWEST if entry == EMPTY else np.int32(_ordered(entry >> 32)).view(np.float32)
+
+
+@inlined
+def _offer(heaps: np.ndarray, query: int, score: Any, index: Any) -> None:
+    """Put an item in a min-heap in place of its worst entry, if it is better."""
+    bits = np.float32(score + np.float32(0)).view(np.int32)  # adding 0 makes -0.0 equal to 0.0
+    entry = np.int64(_ordered(np.int64(bits))) << 32 | 0xFFFFFFFF - np.int64(index)
+    if entry < heaps[query, 0]:
+        return
+    place, last = 0, heaps.shape[1] - 1
+    while 2 * place < last:
+        child = 2 * place + 1
+        child += heaps[query, np.uint32(min(child + 1, last))] < heaps[query, np.uint32(child)]
+        if entry < heaps[query, np.uint32(child)]:
+            break
+        heaps[query, np.uint32(place)] = heaps[query, np.uint32(child)]
+        place = child
+    heaps[query, np.uint32(place)] = entry
+
+
+@kernel
+def scan(
+    queries: np.ndarray,
+    barred: tuple[np.ndarray, np.ndarray],
+    first_index: int,
+    block: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    lanes: Lanes,
+    heaps: np.ndarray,
+) -> None:
+    """Offer a block's items to each query's heap, but for those in the query's row of `barred`."""
+    barred_offsets, barred_items = barred
+    tiles, reaches, indexes, places = block
+    factors = queries.shape[1]
+    batch = min(len(queries), _QUERIES_AT_A_TIME)
+    masks = np.zeros((batch, len(reaches)), np.int64)  # a bit for each barred item
+    thresholds, lengths = np.empty(batch, np.float32), np.empty(batch, np.float32)
+    active = np.zeros(batch + 6, np.int64)
+    scores = np.zeros((7, TILE), np.float32)
+    zeros = load(scores, 6, lanes)
+
+    for start in range(0, len(queries), _QUERIES_AT_A_TIME):
+        count = min(batch, len(queries) - start)
+        own = queries[start:]
+        for slot in range(count):
+            squares = 0.0
+            for factor in range(factors):
+                squares += np.float64(own[slot, factor]) ** 2
+            active[slot], lengths[slot] = slot, np.sqrt(squares) * _ROUNDING
+            thresholds[slot] = _threshold(heaps[start + slot, 0])
+        _toggle(masks, barred_offsets[start : start + count + 1], barred_items, first_index, places)
+
+        remaining = count
+        for tile in range(len(reaches)):
+            # Tiles come longest vectors first, so a query that this one cannot reach is finished.
+            kept = 0
+            for slot in active[:remaining]:
+                active[kept] = slot
+                kept += lengths[slot] * reaches[tile] >= thresholds[slot]
+            remaining = kept
+            if remaining == 0 or reaches[tile] < 0:
+                break
+            for group in range(0, remaining, 6):
+                a, b, c, d, e, f = (
+                    np.uint32(active[group]),
+                    np.uint32(active[group + 1]),
+                    np.uint32(active[group + 2]),
+                    np.uint32(active[group + 3]),
+                    np.uint32(active[group + 4]),
+                    np.uint32(active[group + 5]),
+                )
+                sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = zeros
+                for factor in range(factors):
+                    items = load(tiles, tile * factors + factor, lanes)
+                    sum_a = sum_a + own[a, factor] * items
+                    sum_b = sum_b + own[b, factor] * items
+                    sum_c = sum_c + own[c, factor] * items
+                    sum_d = sum_d + own[d, factor] * items
+                    sum_e = sum_e + own[e, factor] * items
+                    sum_f = sum_f + own[f, factor] * items
+                store(scores, 0, sum_a)
+                store(scores, 1, sum_b)
+                store(scores, 2, sum_c)
+                store(scores, 3, sum_d)
+                store(scores, 4, sum_e)
+                store(scores, 5, sum_f)
+
+                for member in range(min(6, remaining - group)):
+                    slot = active[group + member]
+                    passed = at_least(load(scores, member, lanes), thresholds[slot])
+                    if passed:
+                        passed &= ~masks[slot, tile]
+                    while passed:
+                        lane = lowest_bit(passed)
+                        if indexes[tile * TILE + lane] >= 0:
+                            _offer(heaps, start + slot, scores[member, lane], indexes[tile * TILE + lane])
+                            thresholds[slot] = _threshold(heaps[start + slot, 0])
+                        passed &= passed - 1 & at_least(load(scores, member, lanes), thresholds[slot])
+        _toggle(masks, barred_offsets[start : start + count + 1], barred_items, first_index, places)
+        for slot in range(len(active)):
+            active[slot] = 0  # a short group reads past `remaining`, and the next batch may be smaller
+
+
+@inlined
+def _toggle(
+    masks: np.ndarray, offsets: np.ndarray, items: np.ndarray, first_index: int, places: np.ndarray
+) -> None:
+    for slot in range(len(offsets) - 1):
+        for pair in range(offsets[slot], offsets[slot + 1]):
+            local = np.uint64(items[np.uint64(pair)] - first_index)
+            if local < np.uint64(len(places)) and places[local] >= 0:
+                place = np.uint32(places[local])
+                masks[slot, place // TILE] ^= 1 << place % TILE

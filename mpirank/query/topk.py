@@ -1,0 +1,86 @@
+"""Exact top-k of dot products, with the catalogue going around the ring."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mpirank.comm.base import Comm
+from mpirank.comm.ring import visit
+from mpirank.comm.threads import on_threads
+from mpirank.data.pairs import Pairs
+from mpirank.data.share import Share
+from mpirank.jit.vectors import lanes_of, padded_zeros
+from mpirank.query.scan import EMPTY, TILE, scan, unpack
+
+_TILES_AT_A_TIME = 64
+_PRODUCTS_A_THREAD = 2**24  # less work than this is done before a thread could start
+
+
+class Lists(NamedTuple):
+    """A row for each query, best first. A short list ends in indexes of -1."""
+
+    indexes: np.ndarray
+    scores: np.ndarray
+
+
+def lengths_of(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+
+
+class Catalogue:
+    """The things to rank: this rank's share of them, laid out for `scan` at the same size on every rank."""
+
+    def __init__(self, share: Share, vectors: np.ndarray, eligible: np.ndarray | None = None) -> None:
+        """Not collective. `vectors` and the mask `eligible` have a row for each index of the share."""
+        self._share, factors = share, vectors.shape[1]
+        lengths = lengths_of(vectors)
+        order = np.argsort(-lengths)
+        order = order if eligible is None else order[eligible[order]]
+        room = int(np.diff(share.bounds).max())
+        tile_count = -(-room // TILE)
+
+        tiles = padded_zeros(tile_count * factors, TILE)
+        by_item = tiles.reshape(tile_count, factors, TILE).transpose(0, 2, 1)
+        for first in range(0, tile_count, _TILES_AT_A_TIME):
+            part, rows = (
+                by_item[first : first + _TILES_AT_A_TIME],
+                order[first * TILE :][: _TILES_AT_A_TIME * TILE],
+            )
+            part[:] = np.pad(vectors[rows], [(0, len(part) * TILE - len(rows)), (0, 0)]).reshape(part.shape)
+        reaches = np.full(tile_count, -1, np.float32)  # each tile's longest vector; -1 where it has none
+        reaches[: len(order[::TILE])] = lengths[order[::TILE]]
+        indexes = np.full(tile_count * TILE, -1, np.int32)
+        indexes[: len(order)] = order + share.start
+        places = np.full(room, -1, np.int32)
+        places[order] = np.arange(len(order))
+        self._block = (tiles, reaches, indexes, places)
+
+    def top_k(self, comm: Comm, queries: np.ndarray, barred: Pairs, k: int) -> Lists:
+        """Collective. The best k for each of this rank's queries, without those in its row of `barred`.
+
+        Equal scores rank by index.
+        """
+        heaps = np.full((len(queries), k), EMPTY)
+        queries, lanes = np.ascontiguousarray(queries), lanes_of(self._block[0])
+        threads = max(1, min(comm.threads, len(queries) * self._block[0].size // _PRODUCTS_A_THREAD))
+
+        def scan_part(first_index: int, part: Comm) -> None:
+            run = Share.even(part, len(queries))
+            rows = barred.offsets[run.start : run.stop + 1], barred.items
+            scan(queries[run.span], rows, first_index, self._block, lanes, heaps[run.span])
+
+        for owner in visit(comm, *self._block):
+            if threads == 1:
+                scan(
+                    queries,
+                    (barred.offsets, barred.items),
+                    self._share.bounds[owner],
+                    self._block,
+                    lanes,
+                    heaps,
+                )
+            else:
+                on_threads(threads, partial(scan_part, self._share.bounds[owner]))
+        heaps.sort()
+        return Lists(*unpack(heaps[:, ::-1]))
