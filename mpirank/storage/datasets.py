@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpirank.comm.base import Comm
+from mpirank.comm.memory import check_memory
 from mpirank.data.dataset import Dataset
 from mpirank.data.ids import Ids, text_array, text_buffers
 from mpirank.data.pairs import Pairs
@@ -106,6 +107,10 @@ def read_dataset(comm: Comm, file: hdf5.File, metadata: dict[str, Any], columns:
             raise hdf5.damaged(file.filename, f"{name} is out of order")
         return offsets
 
+    stored = [file["pairs"][name] for name in ("offsets", "items", *columns) if name in file["pairs"]]
+    check_memory(
+        comm, sum(array.nbytes for array in (*stored, *file["users"].values(), *file["items"].values()))
+    )
     user_share = Share.balanced(comm, file["pairs/offsets"])
     with comm.together():
         users = read_ids("users", user_share)

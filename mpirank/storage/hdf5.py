@@ -16,6 +16,7 @@ from mpirank.errors import InputError
 from mpirank.storage.outputs import replacing
 
 FORMAT_VERSION = 1
+SUFFIXES = (".h5", ".hdf5")
 KINDS = {"dataset": "a data set", "model": "a model", "checkpoint": "a checkpoint"}
 
 File = h5py.File
@@ -36,7 +37,7 @@ def version() -> str:
 
 def is_hdf5(path: Path) -> bool:
     """Whether a file is, or is named as, HDF5 and so is not a log."""
-    if path.suffix.lower() in (".h5", ".hdf5"):
+    if path.suffix.lower() in SUFFIXES:
         return True
     if not path.is_file():
         return False

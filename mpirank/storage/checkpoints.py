@@ -1,0 +1,36 @@
+"""Checkpoints on disk: a trainer's state in the order of the data's users and items, for any rank count."""
+
+from pathlib import Path
+from typing import Any
+
+from mpirank.comm.base import Comm
+from mpirank.data.dataset import Dataset
+from mpirank.data.trainer import State
+from mpirank.storage import hdf5
+
+
+def save_checkpoint(comm: Comm, path: Path, dataset: Dataset, state: State, about: dict[str, Any]) -> None:
+    """Collective. `about` says which run this is."""
+    sides = [("users", dataset.users.share, state.users), ("items", dataset.items.share, state.items)]
+    arrays = {f"{side}/{name}": (share, rows) for side, share, named in sides for name, rows in named.items()}
+    shapes = {name: ((share.total, *rows.shape[1:]), rows.dtype) for name, (share, rows) in arrays.items()}
+    metadata = about | {"shape": dataset.shape(comm), "numbers": state.numbers}
+    with hdf5.create(comm, path, "checkpoint", metadata, shapes) as write:
+        for name, (share, rows) in arrays.items():
+            write(name, share.start, rows)
+
+
+def read_about(comm: Comm, path: Path) -> dict[str, Any]:
+    """Collective."""
+    with hdf5.reading(comm, path, "checkpoint") as (_, metadata):
+        return metadata
+
+
+def load_checkpoint(comm: Comm, path: Path, dataset: Dataset) -> State:
+    """Collective. Each rank reads the rows of its share of the data."""
+    with hdf5.reading(comm, path, "checkpoint") as (file, metadata), comm.together():
+        users, items = (
+            {name: array[ids.share.span] for name, array in file.get(side, {}).items()}
+            for side, ids in (("users", dataset.users), ("items", dataset.items))
+        )
+    return State(users, items, metadata["numbers"])

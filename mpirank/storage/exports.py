@@ -1,0 +1,67 @@
+"""Models and data sets as tables, for other tools."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from mpirank.comm.base import Comm
+from mpirank.comm.route import arrow_numbers, take
+from mpirank.data.dataset import Dataset
+from mpirank.data.ids import Ids
+from mpirank.data.model import Model
+from mpirank.data.share import batches
+from mpirank.errors import InputError
+from mpirank.storage import hdf5, tables
+from mpirank.storage.datasets import save_dataset
+from mpirank.storage.outputs import check_outputs
+from mpirank.storage.tables import write_table
+
+
+def export_vectors(comm: Comm, folder: Path, model: Model, inputs: Sequence[Path]) -> None:
+    """Collective. users.parquet and items.parquet, whose vectors' plain dot product is the score."""
+    with comm.together():
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
+    users, items = folder / "users.parquet", folder / "items.parquet"
+    check_outputs(comm, [users, items], inputs)
+    write_table(comm, users, _vector_rows(comm, model.seen.users, model.user_vectors))
+    write_table(comm, items, _vector_rows(comm, model.seen.items, model.item_vectors))
+
+
+def _vector_rows(comm: Comm, ids: Ids, vectors: np.ndarray) -> Iterator[pa.Table]:
+    factors = vectors.shape[1]
+    for start, stop in batches(comm, len(vectors), max(1, factors // 8)):
+        column = pa.FixedSizeListArray.from_arrays(arrow_numbers(vectors[start:stop].ravel()), factors)
+        yield pa.Table.from_arrays([ids.typed(ids.local[start:stop]), column], ["id", "vector"])
+
+
+def check_data_name(path: Path) -> None:
+    if path.suffix.lower() not in (*hdf5.SUFFIXES, *tables.SUFFIXES):
+        raise InputError(f"cannot tell how to write {path}: end its name in .h5, .csv, .tsv or .parquet")
+
+
+def save_data(comm: Comm, path: Path, dataset: Dataset) -> None:
+    """Collective. As a prepared file or as a log, by the file's name."""
+    if path.suffix.lower() in hdf5.SUFFIXES:
+        save_dataset(comm, path, dataset)
+    else:
+        write_table(comm, path, _pair_rows(comm, dataset))
+
+
+def _pair_rows(comm: Comm, dataset: Dataset) -> Iterator[pa.Table]:
+    """Collective. This rank's pairs as batches of a log, with one row a pair."""
+    pairs, users = dataset.pairs, dataset.pairs.users()
+    for start, stop in batches(comm, len(pairs), 1):
+        columns = {
+            "user": dataset.users.typed(take(dataset.users.local, users[start:stop])),
+            "item": dataset.items.typed(dataset.items.texts(comm, pairs.items[start:stop])),
+        }
+        if pairs.values is not None:
+            columns["value"] = arrow_numbers(pairs.values[start:stop])
+        if pairs.times is not None:
+            columns["time"] = arrow_numbers(pairs.times[start:stop]).view(pa.timestamp("us"))
+        yield pa.Table.from_arrays(list(columns.values()), list(columns))

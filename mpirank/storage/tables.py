@@ -1,0 +1,120 @@
+"""Tables of results. Each rank makes its part a batch at a time; the parts stream into one file in rank order."""
+
+import itertools
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from mpirank.comm.base import Comm
+from mpirank.errors import InputError
+from mpirank.storage.outputs import replacing
+from mpirank.storage.spreadsheets import defuse
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+SUFFIXES = (*_DELIMITERS, ".parquet")
+
+
+def check_table_name(path: Path | None) -> None:
+    if path and path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"cannot tell how to write {path}: end its name in .csv, .tsv or .parquet")
+
+
+class _Text:
+    def __init__(self, delimiter: str) -> None:
+        self._delimiter = delimiter
+        self.defused = 0
+
+    def encode(self, table: pa.Table) -> pa.Buffer:
+        from pyarrow import csv
+
+        for place, column in enumerate(table.columns):
+            if column.type == pa.large_string() and len(column):
+                texts, count = defuse(
+                    pa.concat_arrays(column.chunks) if column.num_chunks > 1 else column.chunk(0)
+                )
+                table, self.defused = table.set_column(place, table.field(place), texts), self.defused + count
+
+        def written(quoting: str) -> pa.Buffer:
+            sink = pa.BufferOutputStream()
+            options = csv.WriteOptions(include_header=False, delimiter=self._delimiter, quoting_style=quoting)
+            csv.write_csv(table, sink, options)
+            return sink.getvalue()
+
+        try:
+            return written("none")
+        except pa.ArrowInvalid:  # Arrow quotes either every text or none
+            return written("needed")
+
+    @contextmanager
+    def writer(self, file: IO[bytes], schema: pa.Schema) -> Iterator[Callable[[pa.Buffer], object]]:
+        file.write(f"{self._delimiter.join(schema.names)}\n".encode())
+        yield file.write
+
+
+class _Parquet:
+    defused = 0
+
+    def encode(self, table: pa.Table) -> pa.Buffer:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as stream:
+            stream.write_table(table)
+        return sink.getvalue()
+
+    @contextmanager
+    def writer(self, file: IO[bytes], schema: pa.Schema) -> Iterator[Callable[[pa.Buffer], object]]:
+        from pyarrow import parquet
+
+        repetitive = [field.name for field in schema if field.name in ("rank", "source", "title")]
+        with parquet.ParquetWriter(file, schema, use_dictionary=repetitive) as writer:
+            yield lambda part: writer.write_table(pa.ipc.open_stream(part).read_all())
+
+
+def write_table(comm: Comm, path: Path | None, batches: Iterable[pa.Table]) -> None:
+    """Collective. Write to a file, or as CSV to stdout. Every rank has the same number of batches, 1 or more."""
+    check_table_name(path)
+    suffix = path.suffix.lower() if path else ".csv"
+    form = _Text(_DELIMITERS[suffix]) if suffix in _DELIMITERS else _Parquet()
+    remaining = iter(batches)
+    first = next(remaining)  # a refused question leaves not even a header behind
+    with replacing(comm, path) if path else nullcontext() as partial, ExitStack() as files:
+        with comm.together():
+            if comm.rank == 0:
+                file = files.enter_context(partial.open("wb")) if partial else sys.stdout.buffer
+                write = files.enter_context(form.writer(file, first.schema))
+            else:
+                spool = files.enter_context(tempfile.TemporaryFile(dir=partial.parent if partial else None))
+                write = spool.write
+        sizes = []
+        for batch in itertools.chain([first], remaining):
+            with comm.timed("io"), comm.together():
+                if len(batch):
+                    sizes.append(len(part := form.encode(batch)))
+                    write(part)
+        with comm.timed("io"):
+            _stream_to_first(comm, sizes, write if comm.rank == 0 else spool)
+        with comm.together():
+            files.close()
+    if defused := comm.total(form.defused):
+        comm.warn(
+            f"{defused:,} cell(s) that a spreadsheet would run got a leading apostrophe; Parquet keeps them exact"
+        )
+
+
+def _stream_to_first(comm: Comm, sizes: list[int], end: Callable[[pa.Buffer], object] | IO[bytes]) -> None:
+    """Collective. Rank 0's end writes what the others read from theirs, one part in memory at a time."""
+    all_sizes = comm.alltoall([sizes, *[[]] * (comm.size - 1)])
+    if not callable(end):
+        end.seek(0)
+        for size in sizes:
+            comm.exchange([(0, np.frombuffer(end.read(size), np.uint8))], [])
+        return
+    for rank in range(1, comm.size):
+        for size in all_sizes[rank]:
+            comm.exchange([], [(rank, part := np.empty(size, np.uint8))])
+            end(pa.py_buffer(part))
