@@ -46,13 +46,14 @@ def main() -> None:
     # One BLAS thread a rank. The libraries read these when they load, which has not happened yet.
     for library in ("OPENBLAS", "MKL", "OMP", "BLIS"):
         os.environ[f"{library}_NUM_THREADS"] = "1"
+    place = given_place()
+    speaks = place is None or place.rank == 0
     messages = logging.getLogger("mpirank")
     messages.addHandler(logging.StreamHandler())
-    messages.setLevel(logging.INFO)
+    messages.setLevel(logging.INFO if speaks else logging.WARNING)
     try:
         sys.exit(program(prog_name="mpirank", standalone_mode=False))
     except click.ClickException as error:
-        place = given_place()
-        if place is None or place.rank == 0:
+        if speaks:
             error.show()
         sys.exit(error.exit_code)

@@ -28,10 +28,11 @@ def pairs_in(paths: Iterable[Path]) -> int:
     return sum(map(os.path.getsize, names)) // _BYTES_A_PAIR
 
 
-def on_ranks(pairs: Callable[[dict[str, Any]], int]) -> Callable[[Command], Command]:
+def on_ranks(pairs: Callable[[dict[str, Any]], int] | None) -> Callable[[Command], Command]:
     """Give a command the `-n` option, and call it on every rank with a `Comm` as its first argument.
 
     `pairs` estimates the size of the job from the command's options, to choose a rank count by.
+    None stands for a job that one rank always does best.
     """
 
     def decorate(command: Command) -> Command:
@@ -47,7 +48,7 @@ def on_ranks(pairs: Callable[[dict[str, Any]], int]) -> Callable[[Command], Comm
             # A job of one task, such as an interactive shell under srun, may still start ranks of its own.
             if place is None or (place.size == 1 and ranks):
                 place = Place(0, 1)
-                if (ranks := ranks or _choose(pairs(options))) > 1:
+                if (ranks := ranks or (_choose(pairs(options)) if pairs else 1)) > 1:
                     sys.exit(_launch(ranks))
             elif ranks not in (None, place.size):
                 raise click.UsageError(f"-n {ranks} contradicts the launcher's {place.size} ranks; drop -n")

@@ -1,0 +1,1 @@
+"""The Python interface. `mpirank` itself exports all of it."""

@@ -1,0 +1,81 @@
+"""Showing training as it goes: a bar on a terminal, plain lines in a batch log."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from mpirank.comm.base import Comm
+from mpirank.comm.launcher import terminal_columns
+from mpirank.data.trainer import Trainer
+from mpirank.training.loop import OnStep
+
+_LINES = 10
+_LONGEST_SILENCE = 60
+
+
+class _Status:
+    def __init__(self) -> None:
+        self._figures: dict[str, float] = {}
+        self._first: tuple[float, int] | None = None
+
+    def update(self, trainer: Trainer, figures: dict[str, float]) -> tuple[str, str]:
+        """Where training is, and its latest figures with the time left."""
+        self._figures |= figures
+        self._first = started, first = self._first or (time.monotonic(), trainer.done)
+        parts = [f"{name} {value:.4f}" for name, value in self._figures.items()]
+        if trainer.step_count and trainer.done > first:
+            left = (time.monotonic() - started) / (trainer.done - first) * (trainer.step_count - trainer.done)
+            parts.append(f"{timedelta(seconds=round(left))} left")
+        total = f"/{trainer.step_count}" if trainer.step_count else ""
+        return f"{trainer.step_name} {trainer.done}{total}", "  ".join(parts)
+
+
+@contextmanager
+def progress(comm: Comm) -> Iterator[OnStep | None]:
+    """Not collective: only rank 0 shows anything."""
+    if comm.rank > 0:
+        yield None
+    elif columns := terminal_columns():
+        with _bar(columns) as show:
+            yield show
+    else:
+        yield _lines(comm)
+
+
+def _lines(comm: Comm) -> OnStep:
+    status, spoke = _Status(), time.monotonic()
+
+    def show(trainer: Trainer, figures: dict[str, float]) -> None:
+        nonlocal spoke
+        parts, every = status.update(trainer, figures), max(1, (trainer.step_count or 0) // _LINES)
+        if trainer.done % every == 0 or len(figures) > 1 or time.monotonic() - spoke > _LONGEST_SILENCE:
+            comm.say("  ".join(parts))
+            spoke = time.monotonic()
+
+    return show
+
+
+@contextmanager
+def _bar(columns: int) -> Iterator[OnStep]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress
+
+    console, status = Console(stderr=True, force_terminal=True, width=columns), _Status()
+    layout: list[Any] = ["{task.description}", BarColumn(), "{task.fields[figures]}"]
+    bar = Progress(*layout, console=console, refresh_per_second=5, redirect_stdout=False)
+    task = bar.add_task("", figures="")
+
+    def show(trainer: Trainer, figures: dict[str, float]) -> None:
+        place, text = status.update(trainer, figures)
+        bar.update(task, description=place, completed=trainer.done, total=trainer.step_count, figures=text)
+        if not bar.live.is_started:
+            bar.start()
+            console.show_cursor()  # an aborted job would leave it hidden
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()
