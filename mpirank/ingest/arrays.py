@@ -1,0 +1,62 @@
+"""Between Arrow and numpy. Arrow's own conversions would spend 0.3 s importing pandas."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mpirank.data.ids import texts_of
+
+Columns = dict[str, np.ndarray]  # of equal length
+
+
+def whole(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(cells, pa.ChunkedArray):
+        return cells
+    if cells.num_chunks == 0:
+        return pa.nulls(0, cells.type)
+    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+
+
+def numbers(cells: pa.Array) -> np.ndarray:
+    """A view of numbers that have no nulls."""
+    return np.from_dlpack(cells)
+
+
+def flags(cells: pa.Array) -> np.ndarray:
+    """Booleans that have no nulls."""
+    return numbers(cells.cast(pa.uint8())).view(bool)
+
+
+def is_text(cells: pa.Array) -> bool:
+    return cells.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def as_text(cells: pa.Array) -> pa.LargeStringArray:
+    """The cells as text, with nulls as empty text."""
+    texts = cells.cast(pa.large_string())
+    return pc.coalesce(texts, texts_of([""])[0]) if texts.null_count else texts
+
+
+def trimmed(cells: pa.Array) -> pa.LargeStringArray:
+    return pc.utf8_trim_whitespace(as_text(cells))
+
+
+def matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    return flags(pc.match_substring_regex(texts, pattern))
+
+
+def lengths(texts: pa.Array) -> np.ndarray:
+    return numbers(pc.binary_length(texts))
+
+
+def distinct(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The different cells in the order of their first rows, and each row's place among them."""
+    encoded = pc.dictionary_encode(cells, null_encoding="encode")
+    return encoded.dictionary, numbers(encoded.indices)
+
+
+def joined(parts: list[Columns]) -> Columns:
+    """The parts' rows, one after another. The parts are emptied on the way, to save memory."""
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
