@@ -24,7 +24,7 @@ _SIMPLIFICATIONS = [
     (r" $", ""),
 ]
 _CLOCKS = [" %H:%M:%S", "", " %H:%M", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
-_CLOCKS += [" %H:%M:%S%z", " %H:%M:%S.%f%z", " %H:%M%z"]
+_ZONE = r"( [\d:.]+)([-+]\d\d(?::?\d\d)?)$"
 _PLAIN_DATES = {
     r"^\d{4}/": ["%Y/%m/%d", "%Y/%b/%d"],
     r"^(\d\d?/[A-Z]+|[A-Z]+/\d+)/(\d\d|\d{4})\b": ["%d/%b/%y", "%d/%b/%Y", "%b/%d/%y", "%b/%d/%Y"],
@@ -50,7 +50,12 @@ def by_each_order(texts: pa.LargeStringArray, orders: list[str]) -> Columns:
         )
         return f"CASE {' '.join(cases)} END"
 
-    return dict(zip(orders, _select(texts, list(map(reading, orders))), strict=True))
+    # The zone is read apart: given formats with and without one, DuckDB lets a row's zone leak into the next.
+    zones = pc.replace_substring_regex(texts, f".*{_ZONE}|.+", r"\2")
+    shifts = _select(zones, ["coalesce(epoch_us(try_strptime('1970 ' || text, '%Y %z')), 0)"])[0]
+    local = _select(pc.replace_substring_regex(texts, _ZONE, r"\1"), list(map(reading, orders)))
+    found = (np.where(times == NO_TIME, NO_TIME, times + shifts) for times in local)
+    return dict(zip(orders, found, strict=True))
 
 
 def by_format(texts: pa.LargeStringArray, time_format: str) -> np.ndarray:

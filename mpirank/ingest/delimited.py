@@ -10,14 +10,16 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
+from mpirank.data.ids import texts_of
 from mpirank.errors import InputError
 from mpirank.ingest import sql
 from mpirank.ingest.arrays import whole
 from mpirank.ingest.layout import STAND_IN, settle
 from mpirank.ingest.options import ReadOptions
-from mpirank.ingest.tables import Part, Table
+from mpirank.ingest.tables import BadCell, Part, Table
 from mpirank.ingest.text_files import MAX_LINE_BYTES, SPACES_ALONE, TextFile
 
 _QUOTE_CURE = 'close the quote and double any " inside it, or pass --no-quotes if quotes are plain text here'
@@ -38,7 +40,17 @@ class DelimitedFile(Table):
         )
 
     def batches(self, columns: Sequence[int], part: Part) -> Iterator[list[pa.Array]]:
-        return self._by_duckdb(columns, part) if self._quoted else self._by_arrow(columns, part)
+        names = texts_of([self.heading.names[column] for column in columns])
+        for batch in (self._by_duckdb if self._quoted else self._by_arrow)(columns, part):
+            # Files that were joined with `cat` repeat their header, which would pass for a pair.
+            if self.heading.has_header and pc.any(same := pc.equal(batch[1], names[1])).as_py():
+                again = pc.and_(same, pc.ends_with(batch[0], names[0].as_py()))  # after any byte-order mark
+                if len(rows := pc.indices_nonzero(again)):
+                    bad = BadCell(
+                        rows[0].as_py(), "the header comes again; remove it, or keep the files apart"
+                    )
+                    raise self.error(part, 0, {columns[1]: batch[1]}, bad)
+            yield batch
 
     def _by_arrow(self, columns: Sequence[int], part: Part) -> Iterator[list[pa.Array]]:
         names = [str(column) for column in range(len(self.heading.names))]

@@ -43,7 +43,11 @@ def options_from(keywords: dict[str, Any]) -> ReadOptions:
 
 def check_options_apply(options: ReadOptions, *sources: Any) -> None:
     """A reading option that nothing reads by would be silently ignored."""
-    given = [paths_of(source) for source in sources if source is not None and not (isinstance(source, tuple) and not source)]
+    given = [
+        paths_of(source)
+        for source in sources
+        if source is not None and not (isinstance(source, tuple) and not source)
+    ]
     if options != ReadOptions() and all(paths and all(map(is_hdf5, paths)) for paths in given):
         raise InputError(
             "reading options apply to logs, and this data is already prepared; give them to `prepare`"

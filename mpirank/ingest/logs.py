@@ -45,8 +45,7 @@ def read_log(comm: Comm, source: Any, options: ReadOptions, *, need_time: bool =
     """
     with closing(Shelf(math.inf, None)) as shelf:
         stream = _read(comm, source, options, shelf, 2**62, need_time, try_time=False)
-        runs = list(stream.runs) or [stream.no_pairs()]
-    pairs = runs[0] if len(runs) == 1 else Pairs.join(runs)
+        (pairs,) = list(stream.runs) or [stream.no_pairs()]
     return Dataset(stream.users, stream.items, pairs, stream.origin).rebalance(comm)
 
 

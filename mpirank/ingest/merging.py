@@ -105,7 +105,7 @@ def _sort(rows: Columns, key_bits: int) -> None:
     if key_bits + place_bits <= 64:
         packed = keys.view(np.uint64)
         packed <<= place_bits
-        order = np.arange(len(keys), dtype=np.uint64)
+        order: np.ndarray = np.arange(len(keys), dtype=np.uint64)
         packed |= order
         packed.sort()
         order = np.bitwise_and(packed, (1 << place_bits) - 1, out=order).view(np.int64)

@@ -34,15 +34,15 @@ def number(comm: Comm, vocabulary: Vocabulary) -> Numbering:
     numeric, integer = map(all, zip(*kinds, strict=True))
 
     own, places = sorted_distinct(texts, numeric)
-    counts = np.bincount(places, rows[used], len(own))
+    counts = np.bincount(places, rows[used], len(own)).astype(np.int64)
     if comm.size > 1:
         route = Route(comm, _owners(comm, own, numeric))
         own, arrived = sorted_distinct(route.send(own), numeric)
-        counts = np.bincount(arrived, route.send(counts), len(own))
+        counts = np.bincount(arrived, route.send(counts), len(own)).astype(np.int64)
     share = Share.of(comm, len(own))
     indexes = np.zeros(len(rows), np.int32)
     indexes[used] = route.reply(arrived + share.start)[places] if comm.size > 1 else places
-    return Numbering(Ids(own, share, numeric, integer), indexes, counts.astype(np.int64))
+    return Numbering(Ids(own, share, numeric, integer), indexes, counts)
 
 
 def _are_plain_numbers(texts: pa.LargeStringArray) -> bool:

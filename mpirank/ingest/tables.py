@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsInt
 
 import pyarrow as pa
 
@@ -18,7 +18,7 @@ _BATCH_ROWS = 2**19
 class BadCell(Exception):
     """A cell that cannot be read. Whoever has the table turns it into an InputError with the place."""
 
-    def __init__(self, row: int, problem: str) -> None:
+    def __init__(self, row: SupportsInt, problem: str) -> None:
         self.row, self.problem = int(row), problem
 
 

@@ -89,7 +89,7 @@ def _all_read(times: np.ndarray, cells: pa.Array) -> np.ndarray:
 def _read_dates(cells: pa.Array, time_format: str | None, evidence: Evidence, source: str) -> Columns:
     spellings, places = distinct(as_text(cells))
     orders = [time_format] if time_format in dates.ORDERS else sorted(evidence.orders)
-    readings = dates.by_each_order(trimmed(spellings), orders)  # type: ignore[arg-type]
+    readings = dates.by_each_order(trimmed(spellings), orders)
     _all_read(min(readings.values(), key=lambda times: (times == dates.NO_TIME).sum())[places], cells)
     readings = {order: times for order, times in readings.items() if (times != dates.NO_TIME).all()}
     evidence.orders = set(readings)
@@ -133,7 +133,7 @@ def _unit(low: float, high: float, time_format: str | None) -> str:
     if not fitting or (time_format in UNITS and time_format not in fitting):
         raise InputError(f"the time {largest:.0f} is too far from 1970; check --time and --time-format")
     if time_format in UNITS:
-        return time_format  # type: ignore[return-value]
+        return time_format
     for pattern, (first, last) in _PACKED_DATES.items():
         if first <= low <= high <= last:
             return pattern

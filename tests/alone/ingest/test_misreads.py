@@ -1,0 +1,157 @@
+"""Files that a careless reader gets wrong without a word. Each is read rightly, or refused with its cure."""
+
+import gzip
+import os
+
+import pytest
+
+from mpirank.errors import InputError
+from mpirank.ingest import text_files
+from mpirank.ingest.logs import expand
+from mpirank.ingest.options import ReadOptions
+from tests.alone.ingest.reading import by_pair, read
+
+GOOD = "user,item,rating\n" + "".join(f"u{n},i{n},1\n" for n in range(400))
+QUOTED = GOOD.replace("u1,", '"u1",')
+
+
+@pytest.mark.parametrize("start", [GOOD, QUOTED], ids=["plain", "quoted"])
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("a,b,1,2", "expected 3 cells separated by ',', found 4"),
+        ("a,b", "expected 3 cells separated by ',', found 2"),
+        ("a,b,NaN", "the value 'NaN' is not a finite number"),
+        ("a,b,inf", "the value 'inf' is not a finite number"),
+        ("a,b,1e35", "the value is above"),
+        ("a,b,good", "the value 'good' .* --value none"),
+        ("a,b,", "the value is missing"),
+        ('a,b,"1,234"', "the value '1,234' .* --decimal"),
+        ('a,"b,1\nc,d,1', "a stray quote"),
+        ('a,"b,1\nc,"d,1', "a stray quote"),
+        ('a,"b,1\nc,d",1', "the item .* holds a line break"),
+        ("a," + "b" * 5000 + ",1", "the item .* is longer than"),
+        ("a,caf\udce9,1", "this is not utf-8 text.* --encoding"),
+    ],
+    ids=lambda text: ascii(text[:16]),
+)
+def test_a_bad_row_is_an_error_with_its_line(write, start, row, message):
+    path = write(f"{start}\n,,x\n{row}\nz,z,1\n".encode(errors="surrogateescape"))
+    with pytest.raises(InputError, match=rf"log\.csv, line 404: {message}"):
+        read(path, 2)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("1,2,3\n4\n5,6,7\n", {}, "line 2: expected 3 cells"),
+        ("4\n1,2,3\n5,6,7\n", {}, "line 1: expected 3 cells"),
+        ("1 2 3\n4 5 6 7\n8 9 1\n", {}, "line 2: .*--format lists"),
+        ("1,2,3\n4,5\n", {"format": "lists"}, "--delimiter"),
+        ("a\nb\n", {}, "cannot find two or more columns"),
+        ("a;1,5\nb;2,5\n", {}, "',' or ';'; choose with --delimiter"),
+        ("who,what\nu1,i1\n", {}, "--user and --item.* 'who', 'what'"),
+        ("customer_id,visitor_id,item\n1,2,3\n", {}, "'customer_id' .* and 'visitor_id' .* --user"),
+        ("user,item,quantity,clicks\n1,2,3,4\n", {}, "could each be the value; choose with --value"),
+        ("user,item\n1,2\n", {"user": "buyer"}, "no column 'buyer' for --user"),
+        ("user,item\n1,2\n", {"min_value": 4}, "--min-value needs a column"),
+        ("user,item\n1,2\n", {"value": "item"}, "is the column of the user or the item"),
+        ("user,item\n1,2\nuser,item\n3,4\n", {}, "line 3: the header comes again"),
+        ('user,item,note\n1,2,"a\n3,4,b\n5,6,"c\n', {}, "line 2: a stray quote"),
+        ("user,item,rating\n1,2,0\n,3,1\n", {}, "no pair is left.* 1 with no user.* 1 with a value of 0"),
+        ("user,item\n1,2\n", {"min_user_count": 2}, "no pair is left.* --min-user-count"),
+        ("user,item\n", {}, "no pair is left.* 0 rows"),
+        ("\n", {}, "empty"),
+        ('{"user":1,"item":2}\n\n{"user":1.10,"item":2}\n', {}, "line 3: an id must be text"),
+        ('{"user":1,"item":2}\n' * 400 + '{"user":1,\n', {}, "line 401: .* JSON object"),
+        ('{"user":1,"item":2,"rating":1}\n\n{"user":1,"item":2}\n', {}, "line 3: the value is missing"),
+        ('[{"user":1,"item":2}]', {}, "JSON Lines"),
+        (gzip.compress(GOOD.encode())[:-30], {}, "copy or make it again"),
+        (b"PAR1\x15 and no more", {}, "not a whole Parquet file"),
+        (b"PK\x03\x04", {}, "save it as CSV"),
+    ],
+    ids=lambda value: ascii(value)[:24],
+)
+def test_refusals(write, content, options, message):
+    with pytest.raises(InputError, match=message):
+        read(write(content), **options)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("ann,tea\nbo,jam\n", {}, {("ann", "tea"): 1, ("bo", "jam"): 1}),
+        ("ann,tea\nbo,jam\n", {"header": True, "user": 2, "item": 1}, {("jam", "bo"): 1}),
+        ("ann,movie\n", {"header": False}, {("ann", "movie"): 1}),
+        ("Sales by user and item\nuser,item\na,b\n", {}, {("a", "b"): 1}),
+        ("Sales,,\nWho,What,n\na,b,2\n", {"user": "who", "item": "WHAT", "value": "3"}, {("a", "b"): 2}),
+        ("sep=;\nuser;item\na,1;b\n", {}, {("a,1", "b"): 1}),
+        ("user_id:token\titem_id:token\trating:float\na\tb\t2\n", {}, {("a", "b"): 2}),
+        ("timestamp,visitorid,event,itemid\nx,a,view,b\n", {}, {("a", "b"): 1}),
+        ("session_id,Quantity,User ID,SKU\ns,2,a,b\n", {}, {("a", "b"): 2}),
+        ("a,b,x\n", {"value": "none"}, {("a", "b"): 1}),
+        ("a,b,1700000000\n", {"time": "3"}, {("a", "b"): 1}),
+        ('"a";"\\"b\\"";"2"\n', {}, {("a", '"b"'): 2}),
+        ('user,item\n"a\\","b"\n', {}, {("a\\", "b"): 1}),
+        ('user,item,note\na, "b,c","two\nlines"\n', {}, {("a", "b,c"): 1}),
+        ('user\titem\na\t"Al" live\n', {"quotes": False}, {("a", '"Al" live'): 1}),
+        ("user'--item\na'--b\n", {"delimiter": "'--"}, {("a", "b"): 1}),
+        ('{"it\'s":"a","x.y":"b"}\n', {"user": "it's", "item": "x.y"}, {("a", "b"): 1}),
+        ('{"user":9007199254740993,"item":"b"}\n{"item":"c"}\n', {}, {("9007199254740993", "b"): 1}),
+        ("user;item;value\na;b;1.234,5\na;b;1 000\n", {}, {("a", "b"): 2234.5}),
+        ("user;item;value\na;b;1.234\n", {"decimal": ","}, {("a", "b"): 1234}),
+        ("user,item,value\na,b,TRUE\na,c,false\n", {}, {("a", "b"): 1}),
+    ],
+    ids=lambda value: ascii(value)[:24],
+)
+def test_right_readings(write, content, options, expected):
+    assert by_pair(read(write(content), **options)) == expected
+
+
+def test_ids_keep_their_spelling_after_many_plain_integers(write):
+    late = read(write("1,1\n" * 30_000 + '007,1e5\n"8",1\n'))
+    assert by_pair(late) == {("1", "1"): 30_000, ("007", "1e5"): 1, ("8", "1"): 1}
+
+
+def test_names_of_files_and_folders_mean_nothing(write):
+    write('user,item\n"wrong",file\n', "user=9's/d1.csv")
+    assert by_pair(read(write('user,item\n"a",b\n', "user=9's/d[1].csv"))) == {("a", "b"): 1}
+
+
+@pytest.mark.parametrize("other", ["1,2,5\n", "user,item\n1,2\n"])
+def test_files_that_cannot_be_one_log(write, other):
+    with pytest.raises(InputError, match="differ in their columns"):
+        read([write("item,user,rating\n1,2,5\n"), write(other, "other.csv")], 2)
+
+
+def test_a_line_past_the_limit(write, monkeypatch):
+    monkeypatch.setattr(text_files, "MAX_LINE_BYTES", 2**17)
+    with pytest.raises(InputError, match="line 402: a line may have"):
+        read(write(GOOD + "x" * 2**18))
+
+
+def test_what_is_not_a_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="is a pipe"):
+        read(tmp_path / "pipe", 2)
+    with pytest.raises(InputError, match="is a folder"):
+        read(tmp_path)
+    with pytest.raises(InputError, match="no file matches"):
+        expand([tmp_path / "*.csv"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"user": ""},
+        {"min_value": float("nan")},
+        {"min_item_count": 1.5},
+        {"format": "csv"},
+        {"delimiter": '"'},
+        {"encoding": "base64"},
+        {"memory_limit": "much"},
+    ],
+)
+def test_wrong_options(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        ReadOptions(**options)

@@ -1,0 +1,120 @@
+"""What is dropped and merged, in memory and when spilling."""
+
+import logging
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from mpirank.comm.threads import alone, on_threads
+from mpirank.errors import InputError
+from mpirank.ingest import merging, text_files
+from mpirank.ingest.logs import prepare
+from mpirank.ingest.options import ReadOptions
+from mpirank.storage.datasets import load_dataset
+from tests.alone.ingest.reading import by_pair, contents, read
+from tests.support import run_mpirank
+
+
+def random_log(seed=0, rows=6000):
+    draw = np.random.default_rng(seed)
+    users, items = (draw.random((2, rows)) ** 3 * [[900], [500]]).astype(int)
+    cells = zip(users, items, 10 ** draw.uniform(-9, 9, rows), draw.integers(1, 10**9, rows), strict=True)
+    return [f"{user},i{item},{value},{time}\n" for user, item, value, time in cells]
+
+
+def prepared(path, ranks=1, **options):
+    output = path.with_name("data.h5")
+    on_threads(ranks, lambda comm: prepare(comm, [path], ReadOptions(**options), output))
+    return load_dataset(alone(), output)
+
+
+def test_rows_are_filtered_before_they_merge_and_each_rule_is_counted(write):
+    rows = [
+        "a,x,3,20",
+        "a,x,4,10",
+        "a,x,1,5",
+        "a,x,-9,1",
+        "b,y,2,1",
+        "b,y,2,1",
+        " ,x,5,1",
+        "c,,5,1",
+        "c,z,0,1",
+    ]
+    found = read(write("\n".join(rows)), 2, need_time=True, min_value=3)
+    assert (by_pair(found), by_pair(found, "times")) == ({("a", "x"): 7}, {("a", "x"): 10 * 10**6})
+    assert (len(found.users), len(found.items)) == (1, 1)
+    dropped = {"no_user": 1, "no_item": 1, "not_positive": 2, "below_min_value": 3, "outside_core": 0}
+    assert found.origin["counts"] == {"rows": 9, "merged": 1, "pairs": 1, **dropped}
+
+
+@pytest.mark.parametrize(
+    ("ids", "numeric"),
+    [(["0", "9", "10", "100"], True), (["9", "9" * 19, "1" + "0" * 30], True), (["010", "10", "9"], False)],
+)
+def test_plain_numbers_sort_as_numbers(write, ids, numeric):
+    found = read(write("user,item\n" + "".join(f"{user},x\n" for user in ids[::-1]) + "dropped,\n"), 2).users
+    assert (found.local.to_pylist(), found.numeric) == (ids, numeric)
+
+
+def test_the_order_of_rows_changes_no_bit_of_a_sum(write):
+    rows = ["a,x,16777216\n", "a,x,1\n", *["a,x,1e-9\n"] * 4]
+    assert by_pair(read(write("".join(rows)))) == by_pair(read(write("".join(rows[::-1]))))
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("core", [{}, {"min_user_count": 4, "min_item_count": 5}])
+def test_spilling_changes_nothing_and_leaves_nothing(write, tmp_path, monkeypatch, caplog, ranks, core):
+    lines = random_log()
+    expected = contents(read(write("".join(lines)), need_time=True, **core))
+    monkeypatch.setattr(text_files, "BLOCK_BYTES", 10_000)
+    caplog.set_level(logging.INFO, "mpirank")
+    assert contents(prepared(write("".join(lines[::-1])), ranks, memory_limit="64KB", **core)) == expected
+    assert "after spilling" in caplog.text
+    assert {path.name for path in tmp_path.iterdir()} == {"log.csv", "data.h5"}
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_the_core_is_that_of_a_plain_loop(write, ranks):
+    path = write("".join(random_log(rows=3000)))
+    pairs, rounds = by_pair(read(path)), 0
+    while True:
+        users, items = map(Counter, zip(*pairs, strict=True))
+        kept = {(u, i): value for (u, i), value in pairs.items() if users[u] >= 3 and items[i] >= 4}
+        if kept == pairs:
+            break
+        pairs, rounds = kept, rounds + 1
+    found = read(path, ranks, min_user_count=3, min_item_count=4)
+    assert rounds > 2
+    assert by_pair(found) == pairs
+    assert (len(found.users), len(found.items)) == (len(users), len(items))
+
+
+def test_keys_too_wide_to_pack_still_sort():
+    rows = {"keys": np.array([2**62, 5, 2**61, 0]), "values": np.arange(4)}
+    merging._sort(rows, 63)
+    assert (rows["keys"].tolist(), rows["values"].tolist()) == ([0, 5, 2**61, 2**62], [3, 1, 2, 0])
+
+
+@pytest.mark.parametrize("date", ["01/02/2024", "soon"])
+def test_prepare_leaves_out_doubtful_times_unless_they_were_asked_for(write, caplog, date):
+    path = write(f"user,item,date\na,x,{date}\n")
+    found = prepared(path, 2)
+    assert found.pairs.times is None
+    assert "--time-format" in found.origin["no_times"]
+    assert found.origin["no_times"] in caplog.text
+    with pytest.raises(InputError, match="--time-format"):
+        prepared(path, 2, time="date")
+
+
+def test_the_command(write, tmp_path):
+    path = write("CustomerID;StockCode;Quantity\nJosé;x;2\n;y;1\n".encode("cp1252"))
+    told = run_mpirank("prepare", path, "-o", tmp_path / "data.h5", "--encoding", "cp1252").stderr
+    assert "user = 'CustomerID', item = 'StockCode', value = 'Quantity'" in told
+    assert "dropped 1 with no user" in told
+    assert by_pair(load_dataset(alone(), tmp_path / "data.h5")) == {("José", "x"): 2}
+    assert "also an input" in run_mpirank("prepare", tmp_path / "*.csv", "-o", path, status=2).stderr
+    assert (
+        "--memory-limit must"
+        in run_mpirank("prepare", path, "-o", "x", "--memory-limit", "1", status=2).stderr
+    )
