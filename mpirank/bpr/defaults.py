@@ -22,17 +22,24 @@ class Resolved(BPRSettings):
         return self.user_regularization, self.positive_regularization, self.negative_regularization
 
 
+def _within(low: float, value: float, high: float) -> float:
+    return float(f"{min(max(low, value), high):.2g}")
+
+
 def resolve(given: BPRSettings, shape: Shape, ranks: int, warm: bool = False) -> Resolved:
     """Fill in what the user left open. `warm` is for a start from an earlier model."""
-    negatives = given.negatives or 8
-    regularization = 0.025 if given.regularization is None else given.regularization
-    epochs = 80 // (4 if warm else 1)
+    # Hard negatives pay in a large catalogue, but where little is known of a user they are often unseen likes.
+    negatives = math.sqrt(shape.items) / 7 * min(1, shape.pairs / shape.users / 22) ** 2
+    regularization = given.regularization
+    if regularization is None:
+        regularization = _within(0.005, 0.027 * (400_000 / shape.pairs) ** (1 / 3), 0.06)
+    epochs = round(_within(24, 60 * (5_000_000 / shape.pairs) ** 0.3, 60) / (4 if warm else 1))
     whole_cycles = math.ceil(epochs / Schedule(ranks).cycle) * Schedule(ranks).cycle
     defaults = {
-        "factors": 64,
+        "factors": 128 if shape.items >= 20_000 and shape.pairs >= 200_000 else 64,
         "epochs": whole_cycles if whole_cycles <= 1.25 * epochs else epochs,
-        "negatives": negatives,
-        "learning_rate": 0.05,
+        "negatives": round(_within(2, negatives, 48)),
+        "learning_rate": _within(0.05, 0.065 * (shape.items / 3500) ** 0.3, 0.15),
         "regularization": regularization,
         "user_regularization": regularization,
         "positive_regularization": regularization,

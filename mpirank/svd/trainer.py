@@ -12,7 +12,7 @@ from mpirank.data.dataset import Dataset
 from mpirank.data.model import Model
 from mpirank.data.pairs import Pairs
 from mpirank.data.trainer import State
-from mpirank.svd.defaults import Resolved
+from mpirank.svd.defaults import Resolved, default_shift
 from mpirank.svd.pmi import pmi
 from mpirank.svd.products import RingMatrix
 from mpirank.svd.rsvd import RandomizedSVD, memory_needed
@@ -25,7 +25,7 @@ def _matrix(
 ) -> RingMatrix:
     """Collective. The weighted rows of `pairs`, with the items' probabilities from the training data."""
     pairs = replace(pairs, values=pairs.values_or_ones() if settings.use_values else None)
-    if settings.weighting == "none":
+    if settings.weighting == "none" or settings.shift is None:
         return RingMatrix(comm, pairs, pairs.values_or_ones(), counts)
     totals = training.item_totals(comm, training.pairs.values) if settings.use_values else counts
     return RingMatrix(comm, pairs, pmi(pairs, totals, settings.shift), counts)
@@ -43,7 +43,11 @@ class SVDTrainer:
         self.step_count = settings.iterations
         counts = dataset.item_totals(comm)
         self.item_counts = counts[self._share.span].copy()
-        self._matrix = _matrix(comm, dataset, counts, dataset.pairs, settings)
+        if settings.weighting == "pmi" and settings.shift is None:
+            self.settings = replace(
+                settings, shift=default_shift(comm, dataset.pairs.counts(), self.item_counts)
+            )
+        self._matrix = _matrix(comm, dataset, counts, dataset.pairs, self.settings)
         self._svd = RandomizedSVD(self._matrix, settings.factors, width, settings.seed)
 
     @property

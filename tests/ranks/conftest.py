@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 import tempfile
@@ -7,6 +8,14 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionstart(session):
+    from mpi4py import MPI
+
+    if MPI.COMM_WORLD.rank > 0:
+        session.config.get_terminal_writer()._file = Path(os.devnull).open("w")  # noqa: SIM115
 
 
 def pytest_collection_modifyitems(config, items):
