@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpirank.data.ids import texts_of
+from mpirank.data.ids import text_buffers, texts_of
 
 Columns = dict[str, np.ndarray]  # of equal length
 
@@ -47,6 +47,13 @@ def matches(texts: pa.Array, pattern: str) -> np.ndarray:
 
 def lengths(texts: pa.Array) -> np.ndarray:
     return numbers(pc.binary_length(texts))
+
+
+def words(texts: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
+    """The texts' offsets from 0, and for each byte of theirs, the 8 that begin there as one number."""
+    offsets, utf8 = text_buffers(texts)
+    padded = np.concatenate([utf8[offsets[0] : offsets[-1]], np.zeros(9, np.uint8)])
+    return offsets - offsets[0], np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
 
 
 def distinct(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:

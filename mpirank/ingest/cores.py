@@ -1,4 +1,4 @@
-"""The k-core: what is left once users and items with too few pairs are gone, and those that then have."""
+"""The k-core: the largest part of a log in which every user and every item has enough pairs."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -8,7 +8,9 @@ import numpy as np
 from mpirank.comm.base import Comm
 from mpirank.data.pairs import Pairs
 from mpirank.ingest.merging import RUNS
+from mpirank.ingest.options import ReadOptions
 from mpirank.ingest.shelf import Shelf
+from mpirank.storage.datasets import DatasetStream
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,21 @@ class Core:
             yield replace(kept, offsets=kept.offsets[np.append(True, users)], items=new_indexes[kept.items])
 
 
-def find_core(comm: Comm, shelf: Shelf, item_count: int, min_user_count: int, min_item_count: int) -> Core:
+def core_of(comm: Comm, stream: DatasetStream, shelf: Shelf, options: ReadOptions) -> DatasetStream:
+    """Collective. The core of a stream whose runs are still on the shelf."""
+    if options.min_user_count == options.min_item_count == 1:
+        return stream
+    core = _find_core(comm, shelf, len(stream.items), options.min_user_count, options.min_item_count)
+    return replace(
+        stream,
+        users=stream.users.keep(comm, core.users),
+        items=stream.items.keep(comm, core.items[stream.items.share.span]),
+        pair_count=core.pair_count,
+        runs=core.cut(stream.runs),
+    )
+
+
+def _find_core(comm: Comm, shelf: Shelf, item_count: int, min_user_count: int, min_item_count: int) -> Core:
     """Collective. Each round is one pass over this rank's runs."""
     items = np.ones(item_count, bool)
     while True:

@@ -1,21 +1,17 @@
-"""Finding a log's files, telling their forms, and sharing them among the ranks."""
+"""Finding a log's files and telling their forms."""
 
 import glob
-import heapq
 import re
 import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from mpirank.comm.base import Comm
 from mpirank.errors import InputError
 from mpirank.ingest.delimited import DelimitedFile
 from mpirank.ingest.line_files import JsonLinesFile, ListsFile
 from mpirank.ingest.options import ReadOptions
-from mpirank.ingest.tables import ParquetFile, Part, Table
+from mpirank.ingest.tables import ParquetFile, Table
 from mpirank.ingest.text_files import TextFile
-
-MIN_PART_BYTES = 2**22
 
 _NOT_LOGS = {
     b"PK\x03\x04": "a zip archive or a spreadsheet; unpack it, or save it as CSV",
@@ -76,32 +72,3 @@ def open_table(path: Path, options: ReadOptions) -> Table | None:
     if re.match(r'\{\s*["}]', text) or {".jsonl", ".ndjson"} & set(path.suffixes):
         return JsonLinesFile(file, head)
     return DelimitedFile(file, head, options)
-
-
-def share_files(
-    comm: Comm, patterns: Sequence[Path], options: ReadOptions
-) -> tuple[list[tuple[Table, Part]], int]:
-    """Collective. The parts of the files that this rank is to read, and about how many bytes they have."""
-    with comm.together():
-        paths = expand(patterns) if comm.rank == 0 else []
-        listed = [(path, path.stat().st_size if path.exists() else 0) for path in paths]
-    sizes = dict(comm.broadcast(listed))
-    with comm.together():
-        own = {path: open_table(path, options) for path in _dealt(sizes, comm.size)[comm.rank]}
-    tables = {path: table for path, table in own.items() if table}
-    large = [path for path in tables if tables[path].divisible and sizes[path] >= comm.size * MIN_PART_BYTES]
-    shared = [table for theirs in comm.allgather([tables.pop(path) for path in large]) for table in theirs]
-    parts = [(table, Part()) for table in tables.values()]
-    parts += [(table, Part(comm.rank, comm.size)) for table in shared]
-    return parts, sum(sizes.values()) // comm.size
-
-
-def _dealt(sizes: dict[Path, int], ranks: int) -> list[list[Path]]:
-    """Each file, from the largest down, goes to the rank that has the least."""
-    loads = [(0, rank) for rank in range(ranks)]
-    hands: list[list[Path]] = [[] for _ in range(ranks)]
-    for path in sorted(sizes, key=lambda path: -sizes[path]):
-        load, rank = loads[0]
-        heapq.heapreplace(loads, (load + sizes[path], rank))
-        hands[rank].append(path)
-    return [sorted(hand) for hand in hands]

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from mpirank.data.ids import text_buffers
+from mpirank.ingest.arrays import words
 from mpirank.jit.compiling import kernel
 
 _GROUP = 128
@@ -44,7 +44,7 @@ def _look_up(
                 mixed ^= mixed >> _HALF
             mixed *= _MIX
             hashes[member] = mixed ^ (mixed >> _HALF)
-        # In a loop this short, the group's cache misses overlap; the next loop then meets none.
+        # In a loop this short, the group's cache misses overlap; the next loop then meets few.
         for member in range(size):
             touched += records[slots[(hashes[member] >> _TAG_BITS) & last_slot] >> _TAG_BITS]
         for member in range(size):
@@ -71,7 +71,8 @@ def _look_up(
                         break
                 slot = (slot + np.uint64(1)) & last_slot
             codes[first + member] = records[record] >> _HALF
-    filled[0], filled[1], hashes[0] = count, end, touched
+    filled[0], filled[1] = count, end
+    hashes[0] = touched  # or the compiler would drop the loop that makes it
 
 
 class TextTable:
@@ -79,21 +80,20 @@ class TextTable:
 
     def __init__(self, known: pa.LargeStringArray, room: int) -> None:
         """Start with some different texts, and with room for at least so many in all."""
-        self.room = 1 << room.bit_length()
-        self._slots = np.zeros(2 * self.room, np.uint64)
+        self._slots = np.zeros(1 << (room * 8 // 5).bit_length(), np.uint64)
+        self.room = len(self._slots) * 5 // 8
         self._records = np.zeros(1, np.uint64)
         self._filled = np.array([0, 1])
-        self.look_up(known)
+        for start in range(0, len(known), 2**16):
+            self.look_up(known[start : start + 2**16])
 
     def look_up(self, texts: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
         """Each text's code, and the rows of the new ones. There must be room for all the texts to be new."""
         codes, new_rows = np.empty(len(texts), np.int32), np.empty(len(texts), np.int64)
-        offsets, utf8 = text_buffers(texts)
-        padded = np.concatenate([utf8[offsets[0] : offsets[-1]], np.zeros(9, np.uint8)])
-        word_at = np.ndarray(len(padded) - 7, np.uint64, padded, strides=(1,))
+        offsets, word_at = words(texts)
         count, end = self._filled
-        if (needed := end + 2 * len(texts) + len(padded) // 8) > len(self._records):
+        if (needed := end + 2 * len(texts) + len(word_at) // 8) > len(self._records):
             self._records = np.concatenate([self._records[:end], np.empty(needed, np.uint64)])
         table = self._slots, self._records, self._filled
-        _look_up(offsets - offsets[0], word_at, *table, np.empty(_GROUP, np.uint64), codes, new_rows)
+        _look_up(offsets, word_at, *table, np.empty(_GROUP, np.uint64), codes, new_rows)
         return codes, new_rows[: self._filled[0] - count]

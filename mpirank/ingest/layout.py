@@ -61,6 +61,8 @@ class Layout:
 
 
 def settle(source: str, head: list[str], options: ReadOptions) -> Layout:
+    if re.fullmatch(r"sep=.\s*", head[0]):  # a hint for Excel
+        head = ["\n", *head[1:]]
     delimiters = [options.delimiter] if options.delimiter else _DELIMITERS
     dialects = [Dialect(delimiter, options.quotes and delimiter != "::") for delimiter in delimiters]
     readings = {dialect: list(dialect.rows(head)) for dialect in dialects}
@@ -86,7 +88,7 @@ def settle(source: str, head: list[str], options: ReadOptions) -> Layout:
 
 
 def _is_phrase(text: str) -> bool:
-    return bool(re.search(r"^#|^sep=|[^\W\d]{2} ", text))
+    return bool(re.search(r"^#|[^\W\d]{2} ", text))
 
 
 def _usual_header(rows: list[Row], options: ReadOptions) -> Row | None:

@@ -1,5 +1,6 @@
 """The text forms that have no delimited columns: JSON Lines, and lines of `user item item ...`."""
 
+import codecs
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -20,12 +21,16 @@ from mpirank.ingest.tables import Part, Table
 from mpirank.ingest.text_files import TextFile
 
 
+def _mark_bytes(head: list[str]) -> int:
+    return len(codecs.BOM_UTF8) * head[0].startswith("\ufeff")
+
+
 class ListsFile(Table):
     form = "lists"
 
     def __init__(self, file: TextFile, head: list[str], delimiter: str | None) -> None:
         self._file, self._delimiter = file, delimiter
-        self._start = len("\ufeff".encode()) * head[0].startswith("\ufeff")
+        self._start = _mark_bytes(head)
         self.heading = Heading.numbered(str(file.path), 2)
         self.divisible = file.seekable
         lines = [line for line in head if line.strip()]
@@ -65,7 +70,8 @@ class JsonLinesFile(Table):
     form = "JSON Lines"
 
     def __init__(self, file: TextFile, head: list[str]) -> None:
-        self._file, self._marked = file, head[0].startswith("\ufeff")
+        self._file, self._start = file, _mark_bytes(head)
+        self._tidy = file.encoding == "utf-8" and not self._start and not head[0].endswith("\r")
         records = (self._record(number, line) for number, line in enumerate(head, 1))
         self.heading = Heading(str(file.path), tuple({key: None for record in records for key in record}))
 
@@ -87,8 +93,7 @@ class JsonLinesFile(Table):
             rf" AND NOT regexp_full_match({name}::VARCHAR, '-?\d+|-?\d{{1,15}}\.0')"
             for name in names[:2]
         )
-        as_it_is = self._file.encoding == "utf-8" and not self._marked
-        with nullcontext(self._file) if as_it_is else self._file.tidy_copy(3 * self._marked) as file:
+        with nullcontext(self._file) if self._tidy else self._file.tidy_copy(self._start) as file:
             query = f"""SELECT coalesce({respelled}, false), {", ".join(f"{name} ->> '$'" for name in names)}
                 FROM read_json({sql.file_arguments(file)}, format='newline_delimited', records=true,
                     columns={{{", ".join(f"{key}: 'JSON'" for key in keys)}}}) AS log({", ".join(names)})"""

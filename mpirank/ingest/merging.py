@@ -15,7 +15,8 @@ from mpirank.ingest.shelf import Shelf
 
 RUNS = "runs"  # the pile on the shelf
 
-_STEP_ROWS = 2**21
+_STEP_ROWS = 2**20
+_CACHED_ROWS = 2**16  # temporary arrays of this length cost no fresh memory
 
 
 def merge_rows(
@@ -36,8 +37,8 @@ def merge_rows(
     nothing |= {"times": np.zeros(0, np.int64)} if microseconds else {}
 
     def keyed(rows: Columns) -> Columns:
-        rows["keys"] = user_keys.take(rows["users"])
-        rows["keys"] |= items.indexes.take(rows["items"])
+        rows["keys"] = user_keys[rows["users"]]
+        rows["keys"] |= items.indexes[rows["items"]]
         rows |= {"times": microseconds(rows)} if microseconds else {}
         return {name: rows[name] for name in nothing}
 
@@ -102,19 +103,22 @@ def _sort(rows: Columns, key_bits: int) -> None:
     if len(rows) == 1:
         keys.sort()
         return
-    if key_bits + place_bits <= 64:
-        packed = keys.view(np.uint64)
-        packed <<= place_bits
-        order: np.ndarray = np.arange(len(keys), dtype=np.uint64)
-        packed |= order
-        packed.sort()
-        order = np.bitwise_and(packed, (1 << place_bits) - 1, out=order).view(np.int64)
-        packed >>= place_bits
-    else:
+    if key_bits + place_bits > 64:
         order = keys.argsort()
-        rows["keys"] = keys.take(order)
+        rows |= {name: column[order] for name, column in rows.items()}
+        return
+    packed, steps = keys.view(np.uint64), range(0, len(keys), _CACHED_ROWS)
+    for start in steps:
+        part = packed[start : start + _CACHED_ROWS]
+        part <<= place_bits
+        part |= np.arange(start, start + len(part), dtype=np.uint64)
+    packed.sort()
     for name in rows.keys() - {"keys"}:
-        rows[name] = rows[name].take(order)
+        unsorted, rows[name] = rows[name], np.empty_like(rows[name])
+        for start in steps:
+            span = slice(start, start + _CACHED_ROWS)
+            rows[name][span] = unsorted.take(keys[span] & ((1 << place_bits) - 1))
+    packed >>= place_bits
 
 
 def _merged(rows: Columns, item_bits: int, first_user: int, last_user: int) -> Pairs:

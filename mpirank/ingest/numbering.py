@@ -1,5 +1,6 @@
 """From each rank's own codes to sorted ids that are shared among the ranks: a sample sort."""
 
+import os
 from bisect import bisect_left
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from mpirank.comm.base import Comm
 from mpirank.comm.route import Route, arrow_numbers, take
 from mpirank.data.ids import Ids
 from mpirank.data.share import Share
-from mpirank.ingest.arrays import flags, lengths, numbers, trimmed
+from mpirank.ingest.arrays import flags, lengths, numbers, trimmed, words
 from mpirank.ingest.vocabulary import Vocabulary
 
 _SAMPLES = 64  # from each rank
@@ -56,7 +57,7 @@ def sorted_distinct(texts: pa.LargeStringArray, numeric: bool) -> tuple[pa.Large
     if len(texts) == 0:
         return texts, np.zeros(0, np.int64)
     if not numeric:
-        order = numbers(pc.array_sort_indices(texts))
+        order = _byte_order(texts)
     elif lengths(texts).max() <= 18:
         order = numbers(texts.cast(pa.int64())).argsort()
     else:
@@ -67,6 +68,21 @@ def sorted_distinct(texts: pa.LargeStringArray, numeric: bool) -> tuple[pa.Large
     places = np.empty(len(texts), np.int64)
     places[order] = np.cumsum(first) - 1
     return ordered if first.all() else take(ordered, np.flatnonzero(first)), places
+
+
+def _byte_order(texts: pa.LargeStringArray) -> np.ndarray:
+    """numpy sorts by the first 8 bytes that can differ, several times as fast as Arrow, which breaks ties."""
+    common = len(os.path.commonprefix([text.encode() for text in pc.min_max(texts).as_py().values()]))
+    offsets, word_at = words(texts)
+    sizes = np.diff(offsets) - common
+    spare_bits = (8 * (8 - np.minimum(sizes, 8))).astype(np.uint64)
+    keys = word_at[offsets[:-1] + common].byteswap() >> spare_bits << spare_bits
+    order = keys.argsort()
+    if sizes.max() > 8:
+        same = np.diff(keys[order]) == 0
+        tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+        order[tied] = order[tied][numbers(pc.array_sort_indices(take(texts, order[tied])))]
+    return order
 
 
 def _owners(comm: Comm, ordered: pa.LargeStringArray, numeric: bool) -> np.ndarray:

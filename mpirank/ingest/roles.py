@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from mpirank.comm.base import Comm
 from mpirank.errors import InputError
 from mpirank.ingest.columns import Heading, optional_column
 from mpirank.ingest.options import ReadOptions
@@ -41,7 +42,25 @@ def choose(table: Table, options: ReadOptions, wants_times: bool) -> Choice:
     return Choice(heading, table.form, columns, None if "time" in columns else no_times)
 
 
-def check_alike(choices: list[Choice]) -> None:
+def agree(comm: Comm, own: list[Choice]) -> list[Choice]:
+    """Collective. The different ways in which the log's tables are read, after saying them."""
+    kinds: dict[str, Choice] = {}
+    for choice in own:
+        kinds.setdefault(repr((choice.form, choice.heading.names, choice.columns)), choice)
+    everyones = [pair for theirs in comm.allgather(list(kinds.items())) for pair in theirs]
+    kinds = {}
+    for kind, choice in sorted(everyones, key=lambda pair: pair[1].heading.source):
+        kinds.setdefault(kind, choice)
+    choices = list(kinds.values())
+    if not choices:
+        raise InputError("the log is empty")
+    _check_alike(choices)
+    for choice in choices[:5]:
+        comm.say(f"reading {choice.describe()}")
+    return choices
+
+
+def _check_alike(choices: list[Choice]) -> None:
     """Refuse tables that cannot be parts of one log."""
     first = next((choice for choice in choices if choice.heading.has_header), choices[0])
     for other in choices:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
 from typing import TypeVar
 
@@ -43,16 +43,19 @@ class RowReader:
         """Put a part's rows on the shelf. `roles` gives the columns, with the user and the item first."""
         columns, rows_before = list(dict.fromkeys(roles.values())), 0
         batches = table.batches(columns, part)
-        with closing(_ahead(batches) if part.threads > 1 else batches) as remaining:  # type: ignore[type-var]
-            for batch in remaining:
+        with closing(batches), ThreadPoolExecutor(2) as pool:  # type: ignore[type-var]
+            helpers = pool if part.threads > 1 else None
+            for batch in _ahead(batches, helpers) if helpers else batches:
                 cells = dict(zip(columns, batch, strict=True))
                 if len(batch[0]):
-                    self._read_batch(_Batch(table, part, rows_before, cells, roles))
+                    self._read_batch(_Batch(table, part, rows_before, cells, roles), helpers)
                 rows_before += len(batch[0])
 
-    def _read_batch(self, batch: "_Batch") -> None:
+    def _read_batch(self, batch: "_Batch", helpers: Executor | None) -> None:
         try:
-            rows = {"users": self.users.codes(batch["user"]), "items": self.items.codes(batch["item"])}
+            items = helpers.submit(self.items.codes, batch["item"]) if helpers else None
+            rows = {"users": self.users.codes(batch["user"])}
+            rows["items"] = items.result() if items else self.items.codes(batch["item"])
             self.counts["rows"] += len(rows["users"])
             rows = self._drop(batch, rows, self.users.blank(rows["users"]), "no_user")
             rows = self._drop(batch, rows, self.items.blank(rows["items"]), "no_item")
@@ -121,10 +124,17 @@ class _Batch:
         return self.table.error(self._part, self._first_row, self._cells, BadCell(row, bad.problem))
 
 
-def _ahead(items: Iterator[T]) -> Iterator[T]:
+def summary(counts: dict[str, int]) -> str:
+    phrases = {reason: f"dropped {{:,}} {text}" for reason, text in DROPS.items()}
+    phrases["merged"] = "merged {:,} that repeat a pair"
+    phrases["outside_core"] = "dropped {:,} pairs for --min-user-count and --min-item-count"
+    told = [phrase.format(counts[name]) for name, phrase in phrases.items() if counts.get(name)]
+    return "; ".join([f"read {counts['rows']:,} rows", *told])
+
+
+def _ahead(items: Iterator[T], helpers: Executor) -> Iterator[T]:
     """The items, each made on another thread while the one before it is in use."""
-    with closing(items), ThreadPoolExecutor(1) as thread:  # type: ignore[type-var]
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
-            yield item
+    coming = helpers.submit(next, items, None)
+    while (item := coming.result()) is not None:
+        coming = helpers.submit(next, items, None)
+        yield item

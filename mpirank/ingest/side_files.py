@@ -105,8 +105,10 @@ def read_lists(path: Path, options: ReadOptions) -> tuple[pa.LargeStringArray, p
 
 
 def _open(path: Path, options: ReadOptions) -> Table:
-    # These options describe the log, and this file has its own form.
-    table = open_table(path, replace(options, format="table", delimiter=None, header=None))
+    try:  # these options describe the log, and this file may have another form
+        table = open_table(path, replace(options, format="table", delimiter=None, header=None))
+    except InputError:
+        table = open_table(path, options)
     if table is None:
         raise InputError(f"{path} is empty")
     return table

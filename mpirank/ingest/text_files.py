@@ -96,8 +96,9 @@ class TextFile:
             head = [line.decode() for line in lines[:300]]
         except UnicodeError:
             raise self.fault() from None
-        if any("\0" in line for line in head):
-            raise InputError(f"{self.path} is not {self.encoding} text; if it is text, {_ENCODING_CURE}")
+        for number, line in enumerate(head, 1):
+            if "\0" in line:
+                raise InputError(f"{self.path}, line {number}: a NUL byte; remove it, or {_ENCODING_CURE}")
         return head
 
     def lines(self) -> Iterator[str]:

@@ -15,8 +15,13 @@ from mpirank.ingest.tables import BadCell
 from mpirank.ingest.values import read_numbers
 
 UNITS = {"seconds": 10**6, "milliseconds": 10**3, "microseconds": 1, "nanoseconds": 10**-3}
+_SERIAL, _SERIAL_OF_1970 = "spreadsheet days", 25_569
 _LATEST = 10**17  # microseconds: the year 5138
-_PACKED_DATES = {"%Y%m%d": (1900_01_01, 2100_12_31), "%Y%m%d%H%M%S": (1900_01_01_000000, 2100_12_31_235959)}
+_DATES_AS_NUMBERS = {  # with the range that all of a log's numbers must lie in
+    _SERIAL: (_SERIAL_OF_1970, 73_415),
+    "%Y%m%d": (1900_01_01, 2100_12_31),
+    "%Y%m%d%H%M%S": (1900_01_01_000000, 2100_12_31_235959),
+}
 _CURE = "mend it, give its form with --time-format (such as '%d.%m.%Y %H:%M'), or pass --time none"
 
 _SETTLED, _NUMBER = "times", "times as numbers"
@@ -134,7 +139,7 @@ def _unit(low: float, high: float, time_format: str | None) -> str:
         raise InputError(f"the time {largest:.0f} is too far from 1970; check --time and --time-format")
     if time_format in UNITS:
         return time_format
-    for pattern, (first, last) in _PACKED_DATES.items():
+    for pattern, (first, last) in _DATES_AS_NUMBERS.items():
         if first <= low <= high <= last:
             return pattern
     if fitting[0] != "seconds" and 0 < low < high / 500:
@@ -146,7 +151,9 @@ def _unit(low: float, high: float, time_format: str | None) -> str:
 
 
 def _from_numbers(counts: np.ndarray, unit: str) -> np.ndarray:
-    if unit in _PACKED_DATES:
+    if unit == _SERIAL:
+        return np.rint((counts - _SERIAL_OF_1970) * 86_400).astype(np.int64) * UNITS["seconds"]
+    if unit in _DATES_AS_NUMBERS:
         spellings, places = distinct(arrow_numbers(counts.astype(np.int64)))
         times = dates.by_format(as_text(spellings), unit)
         if (bad := times == dates.NO_TIME).any():

@@ -17,9 +17,11 @@ _SPACED_THOUSANDS = r"(\d)[ '’\x{a0}\x{202f}](\d{3})"
 
 
 def read_numbers(cells: pa.Array, decimal: str | None, role: str, cure: str) -> np.ndarray:
-    """The cells as finite float64, or BadCell."""
+    """The cells as finite numbers, or BadCell."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
+    if pa.types.is_integer(cells.type) and not cells.null_count:
+        return numbers(cells)
     if is_text(cells):
         found = _from_texts(as_text(cells), decimal, role)
     elif pa.types.is_temporal(cells.type) or not _castable(cells.type):

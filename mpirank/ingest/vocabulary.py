@@ -77,7 +77,7 @@ class Vocabulary:
         try:
             texts, integer = id_texts(kinds, self.role)
             self.integer &= integer
-            return self._codes_of_texts(texts).take(places)
+            return self._codes_of_texts(texts)[places]
         except BadCell as bad:
             raise BadCell((places == bad.row).argmax(), bad.problem) from None
 
@@ -119,7 +119,7 @@ class Vocabulary:
         if (needed := self._count + len(texts)) >= 2**31:
             raise InputError(f"a log may have {2**31 - 1:,} different {self.role}s at most")
         if self._table is None or needed > self._table.room:
-            self._table = TextTable(self.texts(), needed + self._count // 2)
+            self._table = TextTable(self.texts(), needed + min(self._count, 2**19))
         codes, new_rows = self._table.look_up(texts)
         self._parts.append(take(texts, new_rows))
         self._count += len(new_rows)

@@ -4,7 +4,7 @@ import pytest
 
 from mpirank.comm.threads import alone
 from mpirank.errors import InputError
-from mpirank.ingest import files, text_files
+from mpirank.ingest import sharing, text_files
 from mpirank.ingest.logs import prepare, read_log
 from mpirank.ingest.options import ReadOptions
 from mpirank.storage.datasets import load_dataset
@@ -16,7 +16,7 @@ ROWS = np.random.default_rng(0).integers(1, [200, 60, 6, 10**9], (3000, 4))
 @pytest.fixture
 def logs(comm, folder, monkeypatch):
     """One file that all the ranks read parts of, and one that only a single rank can read."""
-    monkeypatch.setattr(files, "MIN_PART_BYTES", 100)
+    monkeypatch.setattr(sharing, "MIN_PART_BYTES", 100)
     monkeypatch.setattr(text_files, "BLOCK_BYTES", 4000)
     with comm.together():
         if comm.rank == 0:

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from mpirank.errors import InputError
-from mpirank.ingest import files, text_files, vocabulary
+from mpirank.ingest import sharing, text_files, vocabulary
 from tests.alone.ingest.reading import by_pair, contents, read
 
 HEADER = ["user_id", "item_id", "rating", "timestamp"]
@@ -120,7 +120,7 @@ def assert_holds(dataset, rows):
 @pytest.mark.parametrize(("form", "letters"), CASES)
 def test_every_form_gives_the_same_pairs(write, monkeypatch, form, letters):
     monkeypatch.setattr(text_files, "BLOCK_BYTES", 3000)
-    monkeypatch.setattr(files, "MIN_PART_BYTES", 100)
+    monkeypatch.setattr(sharing, "MIN_PART_BYTES", 100)
     for ranks in (1, 3):
         rows = random_rows(f"{form} {ranks}", letters)
         assert_holds(read(write((QUOTING_FORMS | PLAIN_FORMS)[form](rows)), ranks, need_time=True), rows)
@@ -180,6 +180,7 @@ def test_the_compiled_hash_table_agrees_with_arrows(write, monkeypatch):
     monkeypatch.setattr(vocabulary, "WORTH_COMPILING", 15_000)  # so that it takes over part of the way
     monkeypatch.setattr(vocabulary, "_STEP_ROWS", 300)
     assert contents(read(path)) == expected
+    assert expected[0][0][0] == sorted(set(expected[0][0][0]))
 
 
 @pytest.mark.parametrize(

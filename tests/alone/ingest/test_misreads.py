@@ -85,6 +85,8 @@ def test_refusals(write, content, options, message):
         ("ann,movie\n", {"header": False}, {("ann", "movie"): 1}),
         ("Sales by user and item\nuser,item\na,b\n", {}, {("a", "b"): 1}),
         ("Sales,,\nWho,What,n\na,b,2\n", {"user": "who", "item": "WHAT", "value": "3"}, {("a", "b"): 2}),
+        ("sep=;\na;b;2\n", {}, {("a", "b"): 2}),
+        ('{"user":"a","item":"b"}\r' * 2, {}, {("a", "b"): 2}),
         ("sep=;\nuser;item\na,1;b\n", {}, {("a,1", "b"): 1}),
         ("user_id:token\titem_id:token\trating:float\na\tb\t2\n", {}, {("a", "b"): 2}),
         ("timestamp,visitorid,event,itemid\nx,a,view,b\n", {}, {("a", "b"): 1}),
