@@ -4,8 +4,10 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from mpirank.comm.base import Comm
 from mpirank.errors import InputError
 from mpirank.settings import Settings
+from mpirank.storage.outputs import replacing
 
 
 def read_config(path: Path, kind: type[Settings]) -> dict[str, Any]:
@@ -16,3 +18,14 @@ def read_config(path: Path, kind: type[Settings]) -> dict[str, Any]:
     if (method := values.pop("method", kind.method)) != kind.method:
         raise InputError(f"{path} holds settings for {method}, not for {kind.method}")
     return {name.replace("-", "_"): value for name, value in values.items()}
+
+
+def write_config(comm: Comm, path: Path, settings: Settings, comment: str) -> None:
+    """Collective. The settings that are not left open, under a one-line comment."""
+    import tomli_w  # comes with the `tune` extra
+
+    values = {name: value for name, value in settings.as_dict().items() if value is not None}
+    with replacing(comm, path) as partial, comm.together():
+        if comm.rank == 0:
+            text = tomli_w.dumps({"method": settings.method} | values)
+            partial.write_text(f"# {comment}\n{text}", encoding="utf-8")
