@@ -64,6 +64,7 @@ class DelimitedFile(Table):
         converting = pa.csv.ConvertOptions(
             include_columns=[names[column] for column in columns],
             column_types=dict.fromkeys(names, pa.large_string()),
+            check_utf8=False,  # the whole block is checked at once
         )
         for block in self._file.blocks(self._start, part.number, part.count):
             if len(delimiter) > 1:

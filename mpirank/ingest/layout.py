@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mpirank.errors import InputError
 from mpirank.ingest.columns import Heading, roles_named
@@ -47,10 +47,13 @@ class Dialect:
             skipinitialspace=True,
         )
         first_line = 1
-        for cells in reader:
-            if any(trimmed := [cell.strip() for cell in cells]):
-                yield Row(first_line, reader.line_num, trimmed)
-            first_line = reader.line_num + 1
+        try:
+            for cells in reader:
+                if any(trimmed := [cell.strip() for cell in cells]):
+                    yield Row(first_line, reader.line_num, trimmed)
+                first_line = reader.line_num + 1
+        except csv.Error:  # a quote that never closes has made one cell of all the rest
+            yield Row(first_line, reader.line_num, ["..."])
 
 
 @dataclass(frozen=True)
@@ -68,10 +71,11 @@ def settle(source: str, head: list[str], options: ReadOptions) -> Layout:
     readings = {dialect: list(dialect.rows(head)) for dialect in dialects}
     if options.header is not False:
         for dialect, rows in readings.items():
+            header = _usual_header(rows, options)
             # A title such as "Sales by user and item" is no header for a file that has commas.
-            if dialect.delimiter == " " and _fitting(readings):
-                continue
-            if header := _usual_header(rows, options):
+            if header and (
+                dialect.delimiter != " " or not _fitting(readings) or _alike(rows, len(header.cells))
+            ):
                 return Layout(dialect, Heading(source, tuple(header.cells)), header.last_line)
 
     dialect = _likeliest(source, readings)
@@ -107,6 +111,10 @@ def _usual_width(rows: list[Row]) -> tuple[int, float]:
     return (widths[0][0], widths[0][1] / len(rows)) if widths else (1, 0.0)
 
 
+def _alike(rows: list[Row], width: int) -> bool:
+    return all(len(row.cells) == width for row in rows)
+
+
 def _fitting(readings: dict[Dialect, list[Row]]) -> dict[Dialect, tuple[bool, bool, int]]:
     """The dialects, spaces aside, that split half of the rows alike; each with a mark for how well."""
     shapes = {dialect: _usual_width(rows) for dialect, rows in readings.items() if dialect.delimiter != " "}
@@ -121,6 +129,9 @@ def _likeliest(source: str, readings: dict[Dialect, list[Row]]) -> Dialect:
     marks = _fitting(readings)
     best = [dialect for dialect in marks if marks[dialect] == max(marks.values())]
     best = best or [dialect for dialect, rows in readings.items() if _usual_width(rows)[1] >= 0.5]
+    spaces = next((dialect for dialect in readings if dialect.delimiter == " "), None)
+    if spaces and best == [replace(spaces, delimiter=",")] and _alike(readings[best[0]], 2):
+        best += [spaces] * (_alike(readings[spaces], 3) or _alike(readings[spaces], 4))  # as in `1 2 4,5`
     if len(best) > 1:
         rivals = " or ".join(repr(dialect.delimiter) for dialect in best)
         raise InputError(f"{source}: its cells could be separated by {rivals}; choose with --delimiter")

@@ -44,7 +44,7 @@ def read_log(
     read if they can be, as in `prepare`.
     """
     with closing(Shelf(math.inf, None)) as shelf:
-        stream = _read(comm, source, options, shelf, 2**62, need_time, try_time)
+        stream = _read(comm, source, options, shelf, None, need_time, try_time)
         (pairs,) = list(stream.runs) or [stream.no_pairs()]
     return Dataset(stream.users, stream.items, pairs, stream.origin).rebalance(comm)
 
@@ -56,7 +56,7 @@ def prepare(comm: Comm, paths: Sequence[Path], options: ReadOptions, output: Pat
     check_outputs(comm, [output], inputs)
     limit = options.memory_bytes()
     with closing(Shelf(limit * _SHELF_SHARE, output.resolve().parent)) as shelf:
-        stream = _read(comm, paths, options, shelf, limit // _LIMIT_BYTES_A_ROW, False, try_time=True)
+        stream = _read(comm, paths, options, shelf, limit, False, try_time=True)
         write_file(comm, output, stream)
     spilled = comm.total(shelf.spilled_bytes)
     comm.say(f"wrote {output}" + f", after spilling {spilled / 2**20:,.0f} MB to disk" * (spilled > 0))
@@ -67,7 +67,7 @@ def _read(
     source: Any,
     options: ReadOptions,
     shelf: Shelf,
-    rows_at_once: int,
+    limit: int | None,
     need_time: bool,
     try_time: bool,
 ) -> DatasetStream:
@@ -106,6 +106,7 @@ def _read(
 
     users, items = number(comm, reader.users), number(comm, reader.items)
     del reader
+    rows_at_once = _rows_at_once(limit, kept // comm.size)
     pair_count = merge_rows(
         comm, shelf, users, items, "value" in choices[0].columns, microseconds, rows_at_once
     )
@@ -126,3 +127,8 @@ def _read(
     comm.say(summary(counts))
     comm.say(f"{len(stream.users):,} users, {len(stream.items):,} items, {counts['pairs']:,} pairs")
     return stream
+
+
+def _rows_at_once(limit: int | None, rows: int) -> int:
+    """How many of a rank's rows to sort together. Short runs reuse memory; many are slow to deal."""
+    return 2**62 if limit is None else min(limit // _LIMIT_BYTES_A_ROW, max(2**20, rows // 16))

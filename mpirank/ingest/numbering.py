@@ -1,6 +1,5 @@
 """From each rank's own codes to sorted ids that are shared among the ranks: a sample sort."""
 
-import os
 from bisect import bisect_left
 from dataclasses import dataclass
 
@@ -72,7 +71,8 @@ def sorted_distinct(texts: pa.LargeStringArray, numeric: bool) -> tuple[pa.Large
 
 def _byte_order(texts: pa.LargeStringArray) -> np.ndarray:
     """numpy sorts by the first 8 bytes that can differ, several times as fast as Arrow, which breaks ties."""
-    common = len(os.path.commonprefix([text.encode() for text in pc.min_max(texts).as_py().values()]))
+    least, greatest = (text.encode() for text in pc.min_max(texts).as_py().values())
+    common = bisect_left(range(len(least)), True, key=lambda at: least[: at + 1] != greatest[: at + 1])
     offsets, word_at = words(texts)
     sizes = np.diff(offsets) - common
     spare_bits = (8 * (8 - np.minimum(sizes, 8))).astype(np.uint64)

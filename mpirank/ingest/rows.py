@@ -1,6 +1,6 @@
 """The first pass: a rank's tables become rows of codes and numbers, less the rows that the rules drop."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
@@ -29,6 +29,7 @@ DROPS = {
     "below_min_value": "with a value below --min-value",
 }
 _VALUE_CURE = "mend it, or choose another column with --value COL or --value none"
+_BATCHES_AHEAD = 4
 _MAX_VALUE = 1e30  # so that sums fit in float32
 
 
@@ -43,17 +44,17 @@ class RowReader:
         """Put a part's rows on the shelf. `roles` gives the columns, with the user and the item first."""
         columns, rows_before = list(dict.fromkeys(roles.values())), 0
         batches = table.batches(columns, part)
-        with closing(batches), ThreadPoolExecutor(2) as pool:  # type: ignore[type-var]
-            helpers = pool if part.threads > 1 else None
-            for batch in _ahead(batches, helpers) if helpers else batches:
+        with closing(batches), ThreadPoolExecutor(1) as parser, ThreadPoolExecutor(1) as coder:  # type: ignore[type-var]
+            helper = coder if part.threads > 1 else None
+            for batch in _ahead(batches, parser) if helper else batches:
                 cells = dict(zip(columns, batch, strict=True))
                 if len(batch[0]):
-                    self._read_batch(_Batch(table, part, rows_before, cells, roles), helpers)
+                    self._read_batch(_Batch(table, part, rows_before, cells, roles), helper)
                 rows_before += len(batch[0])
 
-    def _read_batch(self, batch: "_Batch", helpers: Executor | None) -> None:
+    def _read_batch(self, batch: "_Batch", helper: Executor | None) -> None:
         try:
-            items = helpers.submit(self.items.codes, batch["item"]) if helpers else None
+            items = helper.submit(self.items.codes, batch["item"]) if helper else None
             rows = {"users": self.users.codes(batch["user"])}
             rows["items"] = items.result() if items else self.items.codes(batch["item"])
             self.counts["rows"] += len(rows["users"])
@@ -132,9 +133,9 @@ def summary(counts: dict[str, int]) -> str:
     return "; ".join([f"read {counts['rows']:,} rows", *told])
 
 
-def _ahead(items: Iterator[T], helpers: Executor) -> Iterator[T]:
-    """The items, each made on another thread while the one before it is in use."""
-    coming = helpers.submit(next, items, None)
-    while (item := coming.result()) is not None:
-        coming = helpers.submit(next, items, None)
+def _ahead(items: Iterator[T], thread: Executor) -> Iterator[T]:
+    """The items, made on one other thread while those before them are in use."""
+    coming = deque(thread.submit(next, items, None) for _ in range(_BATCHES_AHEAD))
+    while (item := coming.popleft().result()) is not None:
+        coming.append(thread.submit(next, items, None))
         yield item

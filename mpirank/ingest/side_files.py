@@ -100,7 +100,7 @@ def read_lists(path: Path, options: ReadOptions) -> tuple[pa.LargeStringArray, p
         raise InputError(f"{path} has no lists")
     users, items = (pa.concat_arrays([batch[role] for batch in batches]) for role in ("user", "item"))
     keys = [np.concatenate([batch[role] for batch in batches]) for role in list(roles)[2:]]
-    order = np.lexsort((*([-keys[0]] if "score" in roles else keys), distinct(users)[1]))
+    order = np.lexsort((*([-keys[0].astype(float)] if "score" in roles else keys), distinct(users)[1]))
     return take(users, order), take(items, order)
 
 

@@ -53,7 +53,7 @@ def read_times(cells: pa.Array, time_format: str | None, evidence: Evidence, sou
             raise BadCell(cells.is_null().index(True).as_py(), f"the time is missing; {_CURE}")
         moments = cells.cast(pa.timestamp("us", getattr(cells.type, "tz", None)), safe=False)
         return {_SETTLED: numbers(moments.view(pa.int64()))}
-    if pa.types.is_nested(cells.type):
+    if pa.types.is_nested(cells.type) or pa.types.is_temporal(cells.type):
         raise BadCell(0, f"the time has the type {cells.type}; {_CURE}")
     if time_format and "%" in time_format:
         spellings, places = distinct(trimmed(cells))
@@ -61,7 +61,7 @@ def read_times(cells: pa.Array, time_format: str | None, evidence: Evidence, sou
     if not is_text(cells) or _is_number(cells[:1]):
         counts = _cast(cells, pa.int64())
         if counts is None:
-            counts = read_numbers(cells, None, "time", _CURE)
+            counts = read_numbers(cells, None, "time", _CURE).astype(np.float64)
         if len(nonzero := counts if counts.all() else counts[counts != 0]):
             evidence.low, evidence.high = min(evidence.low, nonzero.min()), max(evidence.high, nonzero.max())
         return {_NUMBER: counts}

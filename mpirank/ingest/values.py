@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpirank.comm.route import arrow_numbers, take
+from mpirank.data.ids import text_buffers
 from mpirank.ingest.arrays import as_text, distinct, is_text, matches, numbers, trimmed
 from mpirank.ingest.tables import BadCell
 
@@ -45,6 +46,11 @@ def _castable(kind: pa.DataType) -> bool:
 
 def _from_texts(texts: pa.LargeStringArray, decimal: str | None, role: str) -> np.ndarray:
     """NaN stands for what is not a number."""
+    offsets, utf8 = text_buffers(texts)
+    if offsets[-1] - offsets[0] == len(texts) and (np.diff(offsets) == 1).all():  # stars, mostly
+        digits = utf8[offsets[0] : offsets[-1]] - np.uint8(ord("0"))
+        if (digits <= 9).all():
+            return digits
     if decimal != ",":
         try:
             texts[:64].cast(pa.float64())  # a cast that fails is slow, so try a few cells first

@@ -21,11 +21,12 @@ matrix = scipy.sparse.csr_matrix((log["rating"].to_numpy(numpy.float32), (users,
 print(matrix.nnz)
 """
 PEERS = {
-    "pandas, pyarrow engine": "engine='pyarrow'",  # its fastest
+    "pandas, pyarrow engine": "engine='pyarrow'",
     "pandas, C engine": "dtype={'rating': 'float32'}",
 }
 WRITER = """
 import sys, duckdb
+duckdb.sql('SET enable_progress_bar = false')
 duckdb.sql(f'''
     SELECT 'user-' || hash(n) % 1000000 AS user_id,
            'sku-' || floor(pow(hash(-n - 1) % 1000003 / 1000003, 3) * 100000)::INT AS item_id,
