@@ -110,9 +110,9 @@ class Comm(ABC):
         self.rest()
         expected = failure is None or isinstance(failure, MpirankError | OSError)
         told = failure if expected else MpirankError(f"rank {self.rank} failed: {failure!r}")
-        for rank, reported in enumerate(self.allgather(told)):
-            if reported is not None:
-                raise failure if rank == self.rank and failure else reported
+        reports = [report for report in self.allgather(told) if report is not None]
+        if reports:
+            raise failure or reports[0]
 
     @contextmanager
     def timed(self, phase: str) -> Iterator[None]:

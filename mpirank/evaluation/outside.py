@@ -45,10 +45,13 @@ def evaluate_lists(
     if not comm.total(len(tested)):
         raise InputError("the lists have none of the test users; check that the same columns were read")
     route = Route(comm, share.owners(rows[tested]))
-    rows, listed = (
-        route.send(rows[tested]) - share.start,
-        route.send(_find(comm, catalogue, take(items, tested))),
-    )
+    items = take(items, tested)
+    in_test = _find(comm, test.items, items)
+    # A test item that the catalogue lacks is numbered after it: another tool may have known the item.
+    item_indexes = catalogue.find_all(comm, test.items)
+    item_indexes[item_indexes < 0] = len(catalogue) + np.flatnonzero(item_indexes < 0)
+    listed = np.where(in_test >= 0, item_indexes[in_test], _find(comm, catalogue, items))
+    rows, listed = route.send(rows[tested]) - share.start, route.send(listed)
     order = np.argsort(rows, kind="stable")
     rows, listed = rows[order], listed[order]
     keys = (rows << 32 | listed)[listed >= 0]
@@ -60,7 +63,6 @@ def evaluate_lists(
     seen = Pairs.none(share.count)
     if train:
         seen = train.pairs.fetch(comm, train.users.share, train.users.find(comm, test.users.local))
-    item_indexes = catalogue.find_all(comm, test.items)
 
     def judged() -> Iterator[Judged]:
         for start, stop in batches(comm, share.count, width):

@@ -65,13 +65,13 @@ def judge(
 def summarise(comm: Comm, judged: Iterable[Judged], ks: Sequence[int], item_count: int) -> Figures:
     """Collective. Means over the users who have a new test item, with what was left out and why."""
     means, known_means, counts = Means(), Means(), Counter[str]()
-    best_places = np.full(item_count + 1, ks[-1], np.int64)  # the last one takes the -1s
+    best_places = np.full(item_count + 1, ks[-1], np.int64)  # the last takes what is not in the catalogue
     for batch in judged:
         scored = batch.relevant > 0
         figures = per_user(batch.hits()[scored], batch.relevant[scored], ks)
         means.add(figures)
         known_means.add({f"known_{name}": values[batch.known[scored]] for name, values in figures.items()})
-        listed = batch.listed[scored]
+        listed = np.minimum(batch.listed[scored], item_count)
         np.minimum.at(best_places, listed.ravel(), np.tile(np.arange(listed.shape[1]), len(listed)))
         counts.update(
             users=int(scored.sum()),

@@ -19,7 +19,7 @@ from mpirank.settings import LogRecipe
 
 # The weight at a part x of the way down the popularity order is (x + _FLAT_HEAD) ** -exponent. At skew 1 the
 # top hundredth and tenth of the users and of the items have about their shares in MovieLens-1M.
-_FLAT_HEAD, _USER_EXPONENT, _ITEM_EXPONENT = 0.05, 1.1, 1.5
+_FLAT_HEAD, _USER_EXPONENT, _ITEM_EXPONENT = 0.05, 1.1, 2.2
 _QUANTILES = 2**14
 _ON_TASTE = 80  # percent of a user's items
 _TRIES = 20  # before a user who has run out of favourites takes any item

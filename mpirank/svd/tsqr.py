@@ -38,10 +38,10 @@ def orthonormalise(comm: Comm, rows: np.ndarray, row_indexes: np.ndarray) -> np.
 
     In all there are at least as many rows as columns. `row_indexes` are the rows' global indexes.
     """
-    eps = np.finfo(rows.dtype).eps
+    eps = float(np.finfo(rows.dtype).eps)
     product = np.eye(rows.shape[1])
     for attempt in range(_MOST_PASSES):
-        triangle, condition = r_factor(comm, rows, trusted_condition=0.1 / np.sqrt(eps))
+        triangle, condition = r_factor(comm, rows, trusted_condition=0.1 / eps**0.5)
         if condition > 1 / eps:
             # Dependent columns leave directions of Q open; noise at the level of rounding picks them.
             lengths = np.linalg.norm(triangle, axis=0)

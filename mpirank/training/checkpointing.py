@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -39,13 +39,9 @@ class Checkpointer:
         self, comm: Comm, rule: CheckpointRule, dataset: Dataset, identify: Callable[[], dict[str, Any]]
     ) -> None:
         """`identify` gives a value for each key of _DIFFERENCES. It reads all the data, so it is called late."""
-        self._comm, self._rule, self._dataset, self._identify = comm, rule, dataset, identify
+        self._comm, self._rule, self._dataset, self._identity = comm, rule, dataset, cache(identify)
         self._last_written = time.monotonic()
         self.used = False  # whether the file on disk is this run's
-
-    @cached_property
-    def _identity(self) -> dict[str, Any]:
-        return self._identify()
 
     def earlier_settings(self) -> dict[str, Any] | None:
         """The resolved settings of this run's checkpoint, if there is one."""
@@ -56,10 +52,10 @@ class Checkpointer:
             return None
         about = read_about(comm, path)
         for key, difference in _DIFFERENCES.items():
-            if about[key] != self._identity[key]:
+            if about[key] != self._identity()[key]:
                 if key == "given":
                     names = [
-                        name for name, value in about[key].items() if value != self._identity[key].get(name)
+                        name for name, value in about[key].items() if value != self._identity()[key].get(name)
                     ]
                     difference += f" ({', '.join(names)})"
                 if self._rule.must_match:
@@ -80,7 +76,7 @@ class Checkpointer:
         if not (signalled or due):
             return
         save_checkpoint(
-            comm, rule.path, self._dataset, state(), self._identity | {"settings": settings.as_dict()}
+            comm, rule.path, self._dataset, state(), self._identity() | {"settings": settings.as_dict()}
         )
         self._last_written, self.used = time.monotonic(), True
         if signalled:

@@ -30,7 +30,7 @@ def pytest_runtest_logreport(report):
     """A rank that fails alone would leave the others waiting for it, so end the job."""
     from mpi4py import MPI
 
-    if (report.failed or report.skipped) and (MPI.COMM_WORLD.size > 1 or report.skipped):
+    if report.skipped or (report.failed and MPI.COMM_WORLD.size > 1):
         print(f"\nrank {MPI.COMM_WORLD.rank}: {report.nodeid}\n{report.longreprtext}", file=sys.__stderr__)
         sys.__stderr__.flush()
         time.sleep(0.2)

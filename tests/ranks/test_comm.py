@@ -1,0 +1,87 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from mpirank.comm import base, ring
+from mpirank.comm.route import Route
+from mpirank.data.ids import Ids, texts_of
+from mpirank.data.share import Share
+from mpirank.errors import InputError, MpirankError
+from tests.samples import uneven_rows, whole
+
+
+@pytest.fixture(autouse=True)
+def _tiny_pieces(monkeypatch):
+    """Every transfer here is cut up, as those above 1 GiB are."""
+    monkeypatch.setattr(base, "PIECE_BYTES", 64)
+    monkeypatch.setattr(ring, "_STEP_BYTES", 100)
+
+
+def block_of(rank):
+    return np.arange(70.0).reshape(10, 7) + 1000 * rank
+
+
+def test_the_ring_shows_every_block_once_and_brings_it_home(comm):
+    block, owners = block_of(comm.rank), []
+    for owner in ring.visit(comm, block):
+        np.testing.assert_array_equal(block, block_of(owner))
+        owners.append(owner)
+    assert sorted(owners) == list(range(comm.size))
+    np.testing.assert_array_equal(block, block_of(comm.rank))
+
+
+def test_totals_collected_around_the_ring_end_with_their_owner(comm):
+    totals = np.zeros((10, 7))
+    for owner in ring.collect(comm, totals):
+        totals += block_of(owner) * (comm.rank + 1)
+    np.testing.assert_array_equal(totals, block_of(comm.rank) * sum(range(comm.size + 1)))
+
+
+def test_allreduce_folds_whole_arrays_in_rank_order(comm):
+    matrices = [np.random.default_rng(rank).integers(5, size=(60, 60)) for rank in range(comm.size)]
+    expected = np.linalg.multi_dot([np.eye(60, dtype=int), *matrices])
+    np.testing.assert_array_equal(comm.allreduce(matrices[comm.rank], np.matmul), expected)
+
+
+def test_add_up(comm):
+    np.testing.assert_array_equal(
+        comm.add_up(np.arange(101) * (comm.rank + 1)), np.arange(101) * sum(range(comm.size + 1))
+    )
+
+
+def test_a_route_carries_rows_out_and_answers_back(comm):
+    numbers = np.random.default_rng(comm.rank).integers(1000, size=50 * comm.rank)
+    route = Route(comm, numbers % comm.size)
+    arrived = route.send(numbers)
+    assert (arrived % comm.size == comm.rank).all()
+    np.testing.assert_array_equal(np.sort(whole(comm, arrived)), np.sort(whole(comm, numbers)))
+    answers = pa.array([f"é{number}" for number in arrived], pa.large_string())
+    assert route.reply(answers).to_pylist() == [f"é{number}" for number in numbers]
+
+
+@pytest.mark.parametrize(("error", "seen_elsewhere"), [(InputError, InputError), (KeyError, MpirankError)])
+def test_a_failure_on_one_rank_is_raised_on_all(comm, error, seen_elsewhere):
+    fails = comm.rank == comm.size - 1
+    with pytest.raises(error if fails else seen_elsewhere, match="the cause"), comm.together():  # noqa: PT012
+        if fails:
+            raise error("the cause")
+
+
+@pytest.mark.parametrize(
+    ("names", "numeric"),
+    [(["0", "7", "10", "99", "100"], True), (["007", "10", "7", "a", "ab", "é", "語"], False)],
+)
+def test_ids_are_found_whichever_rank_has_them(comm, names, numeric):
+    local = uneven_rows(comm, np.array(names)).tolist()
+    ids = Ids(texts_of(local), Share.of(comm, len(local)), numeric)
+    asked = [*names[::-1], "", "00", "8", "aa", "zzzz", "1000"][comm.rank :]
+    assert ids.find(comm, texts_of(asked)).tolist() == [names.index(x) if x in names else -1 for x in asked]
+    assert ids.texts(comm, np.array([4, 0, 4])).to_pylist() == [names[4], names[0], names[4]]
+
+
+def test_shares_count_past_32_bits(comm):
+    share = Share.of(comm, 2**31 + comm.rank)
+    assert share.start == sum(2**31 + rank for rank in range(comm.rank))
+    assert share.owners(np.array([share.start, share.stop - 1])).tolist() == [comm.rank] * 2
+    assert Share.even(comm, 2**40).total == 2**40
+    assert abs(Share.balanced(comm, np.arange(1001) * 2**31).count - 1000 / comm.size) <= 1
