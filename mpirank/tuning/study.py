@@ -13,6 +13,7 @@ from mpirank.tuning.trials import Outcome
 try:
     import optuna
     import tomli_w  # noqa: F401  (needed only after the first trial, which is late to find it missing)
+    from optuna.storages.journal import JournalFileBackend
 except ImportError as missing:
     raise InputError(f"tuning needs {missing.name}: run `pip install 'mpirank[tune]'`") from None
 
@@ -37,7 +38,7 @@ class Study:
                 with path.open("r+b") as file:
                     file.truncate(text.rfind(b"\n") + 1)
         try:
-            storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(path)))
+            storage = optuna.storages.JournalStorage(JournalFileBackend(str(path)))
             self._study = optuna.create_study(
                 storage=storage, study_name="mpirank", direction="maximize", load_if_exists=True
             )

@@ -72,7 +72,8 @@ class TrialRunner:
             if settings.method != "bpr" or len(looks) == len(LOOKS):
                 return
             if LOOKS[len(looks)] * trainer.step_count <= trainer.done < trainer.step_count:
-                model = Model(trainer.settings, data, *trainer.vectors(), trainer.item_counts, {})
+                users, items = trainer.vectors()
+                model = Model(trainer.settings, data, users, items, trainer.item_counts, {})
                 looks.append(sum(self._group_scores(model, self._sample) or [0.0]))
                 if looks[-1] < floors[len(looks) - 1]:
                     raise _Dropped(f"dropped in epoch {trainer.done}")
