@@ -14,6 +14,7 @@ from mpirank.cli.options import (
 )
 from mpirank.cli.ranks import on_ranks, pairs_in
 from mpirank.cli.reading import reading_options
+from mpirank.cli.repeats import say_each_message_once
 from mpirank.errors import InputError
 from mpirank.ingest.options import ReadOptions
 from mpirank.settings import BPRSettings, Settings, SplitRule, SVDSettings, check_number
@@ -99,4 +100,5 @@ def _tune(
         scoring.point_out_other_rules(comm, dataset, split.test, "validation data")
     else:
         split = splits.split(comm, dataset, rule)
+    say_each_message_once()
     search.tune(comm, dataset, split, pinned, metric, budget, output)

@@ -1,14 +1,11 @@
 """The search: rank 0 chooses each trial, and all ranks train it."""
 
-import logging
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mpirank.comm.base import Comm, log
+from mpirank.comm.base import Comm
 from mpirank.data.dataset import Dataset
 from mpirank.data.hashing import fingerprint
 from mpirank.errors import MpirankError
@@ -44,28 +41,9 @@ def tune(
     `dataset` is what the final model is to be trained on. Trials train on `split.train` and are scored on
     `split.test`. All are split among the ranks as usual.
     """
-    with _each_message_once(comm):
-        search = _Search(comm, dataset, split, pinned, metric, budget, output)
-        search.run()
-        return search.finish()
-
-
-@contextmanager
-def _each_message_once(comm: Comm) -> Iterator[None]:
-    """Every trial would repeat the trainer's advice."""
-    said: set[str] = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        new = record.getMessage() not in said
-        said.add(record.getMessage())
-        return new
-
-    if comm.rank == 0:
-        log.addFilter(is_new)
-    try:
-        yield
-    finally:
-        log.removeFilter(is_new)
+    search = _Search(comm, dataset, split, pinned, metric, budget, output)
+    search.run()
+    return search.finish()
 
 
 class _Search:

@@ -1,0 +1,62 @@
+"""All that a report shows, gathered from the ranks as plain values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from mpirank.comm.base import Comm
+from mpirank.data.dataset import Dataset
+from mpirank.data.model import Model
+from mpirank.report.quality import Exam, Quality
+from mpirank.report.samples import Sample, draw_users, held_out_items, samples
+from mpirank.settings import PopularSettings
+from mpirank.storage.models import describe_model
+from mpirank.training.loop import train
+
+
+class Entry(NamedTuple):
+    name: str
+    model: Model
+    titles: pa.Array | None = None  # for this rank's share of its items
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    about: dict[str, Any] | None  # as `info` gives it; None for a baseline that the report has added
+    quality: Quality | None
+    samples: list[Sample]
+
+
+@dataclass(frozen=True)
+class Findings:
+    models: list[Finding]
+    exam: Exam | None
+    held_out: list[set[str]] | None  # the test items of each sample's user
+
+
+def examine(
+    comm: Comm, entries: Sequence[Entry], test: Dataset | None, history: Dataset | None, k: int
+) -> Findings:
+    """Collective. Only rank 0's findings have samples.
+
+    With test data, the first model's most popular items are scored too, unless such a model is given.
+    """
+    first = entries[0].model
+    exam = test and Exam.for_model(comm, first, test, history, k)
+    users = draw_users(comm, history or test or first.seen)
+    models = [
+        Finding(
+            name,
+            describe_model(comm, model),
+            exam and exam.score(comm, model),
+            samples(comm, model, users, history, titles),
+        )
+        for name, model, titles in entries
+    ]
+    if exam and not any(isinstance(entry.model.settings, PopularSettings) for entry in entries):
+        baseline = train(comm, first.seen, PopularSettings())
+        models.append(Finding("most popular", None, exam.score(comm, baseline), []))
+    return Findings(models, exam, test and held_out_items(comm, test, users))
