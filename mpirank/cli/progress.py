@@ -1,12 +1,15 @@
 """Showing training as it goes: a bar on a terminal, plain lines in a batch log."""
 
+import logging
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from typing import Any
 
-from mpirank.comm.base import Comm
+from mpirank.comm.base import Comm, log
+from mpirank.comm.job import last_wishes
 from mpirank.comm.launcher import terminal_columns
 from mpirank.data.trainer import Trainer
 from mpirank.training.loop import OnStep
@@ -71,11 +74,15 @@ def _bar(columns: int) -> Iterator[OnStep]:
         place, text = status.update(trainer, figures)
         bar.update(task, description=place, completed=trainer.done, total=trainer.step_count, figures=text)
         if not bar.live.is_started:
-            bar.start()
+            shown.enter_context(bar)
             console.show_cursor()  # an aborted job would leave it hidden
+            last_wishes.append(bar.stop)  # so that a last message begins on a line of its own
+            shown.callback(last_wishes.remove, bar.stop)
+            # The bar has put a stream of its own in place of stderr, which prints above it.
+            for handler in log.handlers:
+                if type(handler) is logging.StreamHandler:
+                    shown.callback(handler.setStream, handler.stream)
+                    handler.setStream(sys.stderr)
 
-    try:
+    with ExitStack() as shown:
         yield show
-    finally:
-        if bar.live.is_started:
-            bar.stop()

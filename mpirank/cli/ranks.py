@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from mpirank.comm import job
 from mpirank.comm.launcher import Place, given_place, launch
 from mpirank.comm.machine import ranks_for, usable_cpus
 from mpirank.errors import MpirankError
@@ -28,6 +29,15 @@ def pairs_in(paths: Iterable[Path]) -> int:
     return sum(map(os.path.getsize, names)) // _BYTES_A_PAIR
 
 
+def ranks_option(default: str) -> Callable[[Command], Command]:
+    return click.option(
+        "-n",
+        "--ranks",
+        type=click.IntRange(1, _MAX_OWN_RANKS),
+        help=f"Ranks to start on this machine.  [default: {default}]",
+    )
+
+
 def on_ranks(pairs: Callable[[dict[str, Any]], int] | None) -> Callable[[Command], Command]:
     """Give a command the `-n` option, and call it on every rank with a `Comm` as its first argument.
 
@@ -36,29 +46,28 @@ def on_ranks(pairs: Callable[[dict[str, Any]], int] | None) -> Callable[[Command
     """
 
     def decorate(command: Command) -> Command:
-        @click.option(
-            "-n",
-            "--ranks",
-            type=click.IntRange(1, _MAX_OWN_RANKS),
-            help="Ranks to start on this machine.  [default: by the CPUs and the data]",
-        )
+        @ranks_option("by the CPUs and the data" if pairs else "1")
         @functools.wraps(command)
         def start(ranks: int | None, **options: Any) -> None:
-            place = given_place()
-            # A job of one task, such as an interactive shell under srun, may still start ranks of its own.
-            if place is None or (place.size == 1 and ranks):
-                place = Place(0, 1)
-                if (ranks := ranks or (_choose(pairs(options)) if pairs else 1)) > 1:
-                    sys.exit(_launch(ranks))
-            elif ranks not in (None, place.size):
-                raise click.UsageError(f"-n {ranks} contradicts the launcher's {place.size} ranks; drop -n")
-            from mpirank.comm import job
-
+            place = take_place(ranks, lambda: _choose(pairs(options)) if pairs else 1)
             job.run(place, functools.partial(command, **options))
 
         return start
 
     return decorate
+
+
+def take_place(ranks: int | None, default: Callable[[], int]) -> Place:
+    """This process's place in the job. If it has to start the ranks instead, it exits when they do."""
+    place = given_place()
+    # A job of one task, such as a script under srun, may still start ranks of its own.
+    if place is None or (place.size == 1 and ranks):
+        if (ranks := ranks or default()) > 1:
+            sys.exit(_launch(ranks))
+        return Place(0, 1)
+    if ranks not in (None, place.size):
+        raise click.UsageError(f"-n {ranks} contradicts the launcher's {place.size} ranks; drop -n")
+    return place
 
 
 def _choose(pairs: int) -> int:
@@ -71,8 +80,6 @@ def _launch(ranks: int) -> int:
     try:
         return launch(ranks, sys.argv[1:])
     except (MpirankError, OSError, KeyboardInterrupt) as error:
-        from mpirank.comm.job import describe
-
-        message, status = describe(error)
+        message, status = job.describe(error)
         click.echo(message, err=True, nl=bool(message))
         os._exit(status)  # flushing a broken stdout would raise once more

@@ -1,4 +1,7 @@
-"""The life of a command's process: joining the job, and ending all of it with one message."""
+"""The life of a command's process: joining the job, and ending all of it with one message.
+
+It imports little, so that signals are answered from the first moments on.
+"""
 
 import os
 import select
@@ -8,12 +11,15 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import NoReturn
+from contextlib import suppress
+from typing import TYPE_CHECKING, NoReturn
 
-from mpirank.comm.base import Comm
-from mpirank.comm.launcher import OWN_LAUNCH, Place, mpiexec
-from mpirank.comm.threads import alone
-from mpirank.errors import InputError, MpirankError
+from mpirank.comm import library
+from mpirank.comm.launcher import OWN_LAUNCH, Place, is_first_on_host
+from mpirank.errors import MpirankError
+
+if TYPE_CHECKING:
+    from mpirank.comm.base import Comm
 
 # What to undo if the process has to end at once, without unwinding its stack.
 last_wishes: list[Callable[[], object]] = []
@@ -21,14 +27,14 @@ last_wishes: list[Callable[[], object]] = []
 # Set by SIGUSR1, which is how Slurm warns of a time limit. Training answers it with a checkpoint.
 checkpoint_wanted = threading.Event()
 
-_AGREEMENT_SECONDS = 0.5
-_STAGGER_SECONDS = 2.0
+_AGREEMENT_SECONDS = 0.5  # how long a failing rank waits to learn who else is failing
+_DEFERENCE_SECONDS = 2.0  # how long it then leaves to the rank that should speak and end the job
 
 
-def run(place: Place, work: Callable[[Comm], None]) -> NoReturn:
-    """Do this rank's part of a command and exit. A failure on any rank ends every rank."""
+def run(place: Place, work: Callable[["Comm"], None], seconds: float | None = None) -> NoReturn:
+    """Do this rank's part of a command and exit. A failure on any rank, or running late, ends every rank."""
     job = _Job(place)
-    job.watch()
+    job.watch(seconds)
     try:
         work(job.join())
         sys.stdout.flush()
@@ -50,93 +56,113 @@ def describe(error: BaseException) -> tuple[str, int]:
             return "error: out of memory; use more machines or fewer factors", 1
         case KeyboardInterrupt():
             return "interrupted", 1
+        case SystemExit():
+            return f"error: a rank called sys.exit({error.code!r}) before its work was done", 1
         case _:
             return "".join(traceback.format_exception(error)).rstrip(), 1
 
 
-def _wrong_launcher(library: str) -> InputError:
-    return InputError(
-        f"these processes were started by a launcher that does not match the MPI library in use ({library}),"
-        f" so they cannot work together. Run `mpirank ... -n RANKS`, or `{mpiexec()} -n RANKS mpirank ...`."
-        " Under Slurm use `srun --mpi=pmi2` with MPICH and `srun --mpi=pmix` with Open MPI."
-    )
+def _catch_signals() -> None:
+    """The handlers do nothing: a signal's number reaches the watching thread through the wake-up pipe."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, lambda *_: None)
+
+
+def _grant_last_wishes() -> None:
+    for wish in last_wishes[::-1]:
+        with suppress(Exception):  # nothing may keep the job from ending
+            wish()
+
+
+def _tell(message: str) -> None:
+    if message:
+        with suppress(OSError):  # in one write, so that no other rank's line can cut it
+            os.write(2, f"{message}\n".encode(errors="backslashreplace"))
 
 
 class _Job:
     def __init__(self, place: Place) -> None:
         self._place = place
         self._joined = False
+        self._ending = threading.Lock()  # taken for good by whichever thread decides how this rank ends
 
-    def join(self) -> Comm:
+    def join(self) -> "Comm":
         if self._place.size == 1:
+            from mpirank.comm.threads import alone
+
             return alone()
-        import mpi4py
-
-        mpi4py.rc.initialize = False
-        mpi4py.rc.finalize = True
-        from mpi4py import MPI
-
+        library.start(self._place)
+        _catch_signals()  # MPICH takes SIGUSR1 for itself as it starts
         from mpirank.comm.mpi import world
 
-        library, about = MPI.get_vendor()[0], MPI.Get_library_version()
-        # MPICH built without PMIx aborts inside MPI_Init under a PMIx launcher, so look first.
-        launcher_needs_pmix = "PMIX_RANK" in os.environ and "PMI_SIZE" not in os.environ
-        if launcher_needs_pmix and about.startswith("MPICH") and "--with-pmix" not in about:
-            raise _wrong_launcher(library)
-        MPI.Init_thread()
-        if MPI.COMM_WORLD.size != self._place.size:
-            raise _wrong_launcher(library)
         self._joined = True
         return world()
 
-    def watch(self) -> None:
+    def watch(self, seconds: float | None) -> None:
         """Answer signals from a thread: the main one may be deep in a kernel or blocked inside MPI."""
         signals, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
         signal.set_wakeup_fd(wakeup)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-            signal.signal(number, lambda *_: None)
+        _catch_signals()
         lifeline = [0] if OWN_LAUNCH in os.environ and self._place.rank == 0 else []
 
         def wait() -> None:
-            while True:
-                if signals not in select.select([signals, *lifeline], [], [])[0]:
-                    self._abort("", 1)
-                number = os.read(signals, 1)[0]
-                if number == signal.SIGUSR1:
+            while ready := select.select([signals, *lifeline], [], [], seconds)[0]:
+                if not (number := os.read(ready[0], 1)):  # our launcher has ended, and has said why
+                    self._break_off("")
+                elif number[0] == signal.SIGUSR1:
                     checkpoint_wanted.set()
-                elif number in (signal.SIGINT, signal.SIGTERM):
-                    self._abort(*describe(KeyboardInterrupt()))
+                elif number[0] in (signal.SIGINT, signal.SIGTERM):
+                    self._break_off(describe(KeyboardInterrupt())[0])
+            self._break_off(
+                f"error: the ranks did not finish within {seconds:g} s. Check that the hosts reach each other"
+                " and the file system, and that MPI uses the right network (UCX_NET_DEVICES, FI_PROVIDER)."
+            )
 
         threading.Thread(target=wait, daemon=True).start()
 
+    def _break_off(self, message: str) -> None:
+        """From the watching thread, which cannot confer with other ranks while the main one is in MPI."""
+        if self._ending.acquire(timeout=_DEFERENCE_SECONDS):
+            self._abort(message, 1, first=self._place.rank == 0)
+        os._exit(1)
+
     def fail(self, error: BaseException) -> NoReturn:
+        self._ending.acquire()
         message, status = describe(error)
-        if self._joined and isinstance(error, MpirankError | OSError):
-            from mpirank.comm.mpi import all_arrive
+        first = self._place.rank == 0
+        if self._joined:
+            from mpirank.comm import failing
 
-            if all_arrive(_AGREEMENT_SECONDS):
-                if self._place.rank == 0:
-                    print(message, file=sys.stderr, flush=True)
-                sys.exit(status)
-        self._abort(message, status)
+            if (agreed := failing.common_status(status, _AGREEMENT_SECONDS)) is not None:
+                self._fail_in_order(message if first else "", agreed)
+            first = failing.is_first(_AGREEMENT_SECONDS)
+        elif not first and (isinstance(error, library.WrongLauncher) or not is_first_on_host()):
+            message = ""  # without MPI nobody can end us, so leave out what another rank is sure to say
+        self._abort(message, status, first)
 
-    def _abort(self, message: str, status: int) -> NoReturn:
-        for wish in last_wishes[::-1]:
-            wish()
-        # The lowest failing rank speaks first, and its abort ends the others before their turn.
-        if self._place.rank > 0:
-            time.sleep(0.5 + _STAGGER_SECONDS * self._place.rank / self._place.size)
-            if not self._joined:
-                os._exit(status)
-        try:
-            if message:
-                print(message, file=sys.stderr, flush=True)
-        finally:
-            if self._joined:
-                from mpirank.comm.mpi import abort
+    def _fail_in_order(self, message: str, status: int) -> NoReturn:
+        """Collective. Launchers add no complaints of their own when all ranks finalize MPI."""
+        from mpirank.comm import failing
 
-                time.sleep(0.1)  # for the launcher to pass the message on
-                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI would add a message of its own
-                abort(status)
-            os._exit(status)
+        _grant_last_wishes()
+        _tell(message)
+        with suppress(OSError):
+            sys.stdout.flush()
+        # What the failure left open, such as a shared file, may never close.
+        threading.Timer(_DEFERENCE_SECONDS, os._exit, [status]).start()
+        failing.finalize()
+        os._exit(status)
+
+    def _abort(self, message: str, status: int, first: bool) -> NoReturn:
+        _grant_last_wishes()
+        if not first:
+            time.sleep(_DEFERENCE_SECONDS)
+        _tell(message)
+        if self._joined:
+            from mpirank.comm import failing
+
+            time.sleep(0.1)  # for the launcher to pass the message on
+            _grant_last_wishes()  # the main thread may have worked on
+            failing.abort(status)
+        os._exit(status)

@@ -22,7 +22,12 @@ _SIZE_AND_RANK = [
     ("PMI_SIZE", "PMI_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
 ]
-_OF_AN_OUTER_JOB = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "SLURM_")
+_RANK_ON_HOST = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
+# With these, mpiexec would join an outer job or spread the ranks over a batch system's hosts.
+_OF_AN_OUTER_JOB = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "HYDRA_", "SLURM_", "PBS_", "LSB_", "PE_HOSTFILE")
+_OF_MEMORY_LIMITS = ("SLURM_MEM_PER_", "SLURM_CPUS_ON_NODE")
+# MPICH's mpiexec reports a killed rank on stdout, among the results.
+_OBITUARY = b"\n" + b"=" * 83 + b"\n=   BAD TERMINATION"
 _GRACE_SECONDS = 3
 
 
@@ -34,11 +39,39 @@ class Place:
     size: int
 
 
+def _typed_in_a_slurm_shell() -> bool:
+    """A command in `srun --pty bash` inherits the variables of a task without being one."""
+    return "SLURM_PTY_PORT" in os.environ and os.isatty(0) and os.getenv("SLURM_TASK_PID") != str(os.getpid())
+
+
 def given_place() -> Place | None:
+    if _typed_in_a_slurm_shell():
+        return None
     for size, rank in _SIZE_AND_RANK:
         if size in os.environ:
             return Place(int(os.environ.get(rank, 0)), int(os.environ[size]))
     return None
+
+
+def given_launcher() -> str:
+    """What started this process, going by its variables."""
+    if "OMPI_COMM_WORLD_SIZE" in os.environ:
+        return "Open MPI's mpiexec"
+    if "MPI_LOCALNRANKS" in os.environ or "SLURM_STEP_NUM_TASKS" not in os.environ:
+        return "an mpiexec of the MPICH family"
+    return (
+        f"srun --mpi={'pmix' if 'PMIX_RANK' in os.environ else 'pmi2' if 'PMI_FD' in os.environ else 'none'}"
+    )
+
+
+def is_first_process() -> bool:
+    """Whether this is the process that the user started, or rank 0 under the user's own launcher."""
+    place = given_place()
+    return place is None or (place.rank == 0 and OWN_LAUNCH not in os.environ)
+
+
+def is_first_on_host() -> bool:
+    return next((os.environ[name] for name in _RANK_ON_HOST if name in os.environ), "0") == "0"
 
 
 def mpiexec() -> str:
@@ -68,13 +101,18 @@ def rank_environment(ranks: int) -> dict[str, str]:
     }
     if ranks > usable_cpus():
         defaults |= {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OMPI_MCA_mpi_yield_when_idle": "1"}
-    return defaults | {key: text for key, text in os.environ.items() if not key.startswith(_OF_AN_OUTER_JOB)}
+    return defaults | {
+        key: text
+        for key, text in os.environ.items()
+        if key.startswith(_OF_MEMORY_LIMITS) or not key.startswith(_OF_AN_OUTER_JOB)
+    }
 
 
 def launch(ranks: int, arguments: list[str]) -> int:
     """Run an mpirank command on new ranks, pass on its results, and give its exit status.
 
     The job's standard input is a lifeline: rank 0 ends the job when it closes, even if we are killed.
+    SIGUSR1 goes down it as a byte, since the signal itself would kill ranks that are still starting.
     """
     job = subprocess.Popen(
         [mpiexec(), "-n", str(ranks), sys.executable, "-P", "-m", "mpirank", *arguments],
@@ -84,22 +122,32 @@ def launch(ranks: int, arguments: list[str]) -> int:
         bufsize=0,
         start_new_session=True,  # Ctrl-C comes to us alone, so that there is one message
     )
-    assert job.stdin
+    lifeline = job.stdin
+    assert lifeline
     assert job.stdout
+
+    def pass_on(number: int, _: object) -> None:
+        with contextlib.suppress(OSError, ValueError):  # the job has just ended
+            lifeline.write(bytes([number]))
+
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    signal.signal(signal.SIGUSR1, lambda number, _: job.send_signal(number))
+    signal.signal(signal.SIGUSR1, pass_on)
     try:
-        while results := job.stdout.read(2**16):
-            sys.stdout.buffer.write(results)
-            sys.stdout.buffer.flush()
+        obituary = b""
+        while output := job.stdout.read(2**16):
+            if not obituary:
+                results, obituary, _ = output.partition(_OBITUARY)
+                sys.stdout.buffer.write(results)
+                sys.stdout.buffer.flush()
         status = job.wait()
     finally:
-        job.stdin.close()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C must not cut the clearing up short
+        lifeline.close()
         threading.Thread(target=job.stdout.read, daemon=True).start()  # a full pipe would block the end
         with contextlib.suppress(subprocess.TimeoutExpired):
             job.wait(_GRACE_SECONDS)
         job.kill()
-    if status not in (0, 1, 2):
+    if obituary or status not in (0, 1, 2):
         raise MpirankError(
             f"a rank was killed (mpiexec gave status {status}); if memory ran out, use more machines"
             " or fewer factors"

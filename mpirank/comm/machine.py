@@ -5,9 +5,14 @@ import resource
 import sys
 
 
+def cpu_numbers() -> set[int]:
+    """The CPUs that this process may run on."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
 def usable_cpus() -> int:
     """From the CPU affinity and never from the load, so that a rerun chooses the same."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(cpu_numbers())
 
 
 def peak_memory_bytes() -> int:

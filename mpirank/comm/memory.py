@@ -10,31 +10,38 @@ import psutil
 from mpirank.comm.base import Comm
 from mpirank.errors import MpirankError
 
-_CONTAINER_LIMITS = [Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")]
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
 _NOT_WORTH_CHECKING = 2**25
 
 
-def _host_limits() -> list[int]:
-    """What a container or Slurm allows this job's processes on this host, in bytes."""
-    limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
-    slurm_mebibytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or (
+def _cgroup_limits() -> list[int]:
+    """The limits of this process's control group and of those above it, in either version of cgroups."""
+    files = []
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
+        _, controller, path = line.split(":", 2)
+        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
+            group = Path(path.lstrip("/"))
+            files += [_CGROUPS / controller / folder / name for folder in (group, *group.parents)]
+    limits = [file.read_text().strip() for file in files if os.access(file, os.R_OK)]
+    return [int(limit) for limit in limits if limit.isdigit()]
+
+
+def _slurm_limits() -> list[int]:
+    mebibytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or (
         int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(os.environ.get("SLURM_CPUS_ON_NODE", 0))
     )
-    return [int(limit) for limit in limits if limit.isdigit()] + [slurm_mebibytes << 20] * (
-        slurm_mebibytes > 0
-    )
+    return [mebibytes << 20] if mebibytes else []
 
 
 def _room_for_a_rank(comm: Comm) -> float:
     """Collective. The bytes that the tightest rank may still take."""
-    used = psutil.Process().memory_info()
-    ranks_here = comm.ranks_by_host()[comm.host()]
-    in_use = used.rss * len(
-        {pid for host, pid in comm.allgather((comm.host(), os.getpid())) if host == comm.host()}
-    )
-    room = (
-        min([psutil.virtual_memory().available, *(limit - in_use for limit in _host_limits())]) / ranks_here
-    )
+    used, here = psutil.Process().memory_info(), comm.host()
+    private = used.rss - getattr(used, "shared", 0)  # the libraries are in memory once for all ranks
+    ranks = [process for host, process in comm.allgather((here, (os.getpid(), private))) if host == here]
+    in_use = sum(dict(ranks).values())  # by process, since ranks may be threads
+    below_limits = [limit - in_use for limit in _cgroup_limits() + _slurm_limits()]
+    room = min([psutil.virtual_memory().available, *below_limits]) / len(ranks)
     if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         room = min(room, address_space - used.vms)
     return min(comm.allgather(room))

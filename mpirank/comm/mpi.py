@@ -11,12 +11,12 @@ import numpy as np
 from mpi4py import MPI
 
 from mpirank.comm.base import Comm, T, Transfer, WriteAt, pieces
-from mpirank.errors import InputError, MpirankError
+from mpirank.errors import InputError
 
 _SPIN_SECONDS = 0.002
 
 
-def _finishes(request: MPI.Request, seconds: float = np.inf) -> bool:
+def finishes(request: MPI.Request, seconds: float = np.inf) -> bool:
     """Poll a request, mostly asleep, because MPI's own waiting keeps a core busy."""
     started = time.monotonic()
     while not request.Test():
@@ -77,7 +77,9 @@ class MpiComm(Comm):
         def write_at(offset: int, array: np.ndarray) -> None:
             nothing = np.empty(0, np.uint8)
             for piece in self.in_step(pieces(array), nothing):
-                file.Write_at_all(offset, piece)
+                file.Write_at_all(offset, piece, status := MPI.Status())
+                if len(piece) and status.Get_count() != len(piece):  # how Open MPI tells of a full disk
+                    raise OSError("MPI-IO wrote only a part; is the disk full?")
                 offset += len(piece)
 
         try:
@@ -88,11 +90,11 @@ class MpiComm(Comm):
             file.Sync()
             file.Close()
         except MPI.Exception as error:
-            raise MpirankError(f"MPI-IO cannot write in {path.parent}: {error}") from None
+            raise OSError(f"MPI-IO failed: {str(error).strip().splitlines()[-1]}") from None
 
     def rest(self) -> None:
         with self.timed("waiting"):
-            _finishes(self.mpi.Ibarrier())
+            finishes(self.mpi.Ibarrier())
 
     def host(self) -> str:
         return MPI.Get_processor_name()
@@ -114,12 +116,3 @@ def wrap(communicator: Any) -> MpiComm:
 
 def world() -> MpiComm:
     return wrap(MPI.COMM_WORLD)
-
-
-def all_arrive(seconds: float) -> bool:
-    """Whether every rank of the job makes this call within the time."""
-    return _finishes(MPI.COMM_WORLD.Ibarrier(), seconds)
-
-
-def abort(status: int) -> None:
-    MPI.COMM_WORLD.Abort(status)

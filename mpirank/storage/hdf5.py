@@ -1,12 +1,14 @@
 """HDF5 files of which every rank reads and writes its own slice. docs/files.md gives the layout."""
 
+import ctypes
+import errno
 import json
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
@@ -19,7 +21,7 @@ FORMAT_VERSION = 1
 SUFFIXES = (".h5", ".hdf5")
 KINDS = {"dataset": "a data set", "model": "a model", "checkpoint": "a checkpoint"}
 
-File = h5py.File
+File: TypeAlias = h5py.File
 Shapes = Mapping[str, tuple[tuple[int, ...], Any]]  # each array's global shape and dtype
 WriteRows = Callable[[str, int, np.ndarray], None]  # collective: an array's name, a first row, and the rows
 
@@ -47,9 +49,8 @@ def is_hdf5(path: Path) -> bool:
 
 def _lay_out(path: Path, shapes: Shapes, header: str) -> dict[str, int]:
     """Create the file with room for every array, and give the arrays' byte offsets."""
-    payload = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in shapes.values())
     # HDF5 recovers badly from a full disk, so find out before it does.
-    _reserve(path, payload + len(header) + _ROOM_FOR_METADATA)
+    path.write_bytes(bytes(len(header) + _ROOM_FOR_METADATA))
     offsets = {}
     with h5py.File(path, "w", locking=False) as file:
         file.attrs["metadata"] = header
@@ -58,30 +59,41 @@ def _lay_out(path: Path, shapes: Shapes, header: str) -> dict[str, int]:
             creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
             array = file.create_dataset(name, shape, dtype, dcpl=creation, fill_time="never")
             offsets[name] = array.id.get_offset() or 0
-    _reserve(path, path.stat().st_size)
+    _reserve(path)
     return offsets
 
 
-def _reserve(path: Path, size: int) -> None:
-    with path.open("ab") as file:
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(file.fileno(), 0, size)
+def _reserve(path: Path) -> None:
+    """Claim the file's blocks where the file system can, so that a full disk shows before the writing.
+
+    Where it cannot, as on NFS 3, os.posix_fallocate would write to every block, from this one rank.
+    """
+    if fallocate := getattr(ctypes.CDLL(None, use_errno=True), "fallocate64", None):
+        with path.open("r+b") as file:
+            failed = fallocate(file.fileno(), 0, ctypes.c_int64(0), ctypes.c_int64(path.stat().st_size))
+        if failed and (code := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise OSError(code, os.strerror(code))
 
 
 @contextmanager
 def _writer(comm: Comm, path: Path, shapes: Shapes, offsets: dict[str, int]) -> Iterator[WriteRows]:
     """The one place where the two ways of writing in parallel differ."""
-    if has_mpio() and hasattr(comm, "mpi"):
+    # MPI may take what precedes a colon for the name of a file system; only `shared_file` guards against it.
+    if has_mpio() and hasattr(comm, "mpi") and ":" not in str(path):
         file = h5py.File(path, "r+", driver="mpio", comm=comm.mpi)
+        arrays = {name: file[name] for name in shapes}
 
         def write_by_mpio(name: str, start: int, rows: np.ndarray) -> None:
-            array, step = file[name], math.ceil(len(rows) / (len(pieces(rows)) + 1)) or 1
-            for first in range(0, len(rows), step):
-                part = rows[first : first + step]
-                array[start + first : start + first + len(part)] = part
+            if rows.size:
+                step = max(1, len(pieces(rows)[0]) // rows[:1].nbytes)
+                for first in range(0, len(rows), step):
+                    part = rows[first : first + step]
+                    arrays[name][start + first : start + first + len(part)] = part
 
         yield write_by_mpio
-        file.close()  # collective, so it must not run while only this rank is failing
+        # Both are collective, so they must not run while only this rank is failing.
+        file.flush()
+        file.close()
     else:
         with comm.shared_file(path) as write_at:
 
