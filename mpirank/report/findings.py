@@ -45,13 +45,13 @@ def examine(
     With test data, the first model's most popular items are scored too, unless such a model is given.
     """
     first = entries[0].model
-    exam = test and Exam.for_model(comm, first, test, history, k)
+    exam = Exam.for_model(comm, first, test, history, k) if test else None
     users = draw_users(comm, history or test or first.seen)
     models = [
         Finding(
             name,
             describe_model(comm, model),
-            exam and exam.score(comm, model),
+            exam.score(comm, model) if exam else None,
             samples(comm, model, users, history, titles),
         )
         for name, model, titles in entries
@@ -59,4 +59,4 @@ def examine(
     if exam and not any(isinstance(entry.model.settings, PopularSettings) for entry in entries):
         baseline = train(comm, first.seen, PopularSettings())
         models.append(Finding("most popular", None, exam.score(comm, baseline), []))
-    return Findings(models, exam, test and held_out_items(comm, test, users))
+    return Findings(models, exam, held_out_items(comm, test, users) if test else None)

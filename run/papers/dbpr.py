@@ -25,9 +25,9 @@ KS = (5, 10)
 
 def choose_rates(options: argparse.Namespace, train: Dataset, folder: Path) -> dict[str, Any]:
     validation = hold_out(train, "random", seed=1)
-    learning_rates = [0.02, 0.05] if options.learning_rate is None else [options.learning_rate]
+    learning_rates = [0.025, 0.05, 0.1] if options.learning_rate is None else [options.learning_rate]
     regularizations = (
-        [0.002, 0.005, 0.01, 0.02] if options.regularization is None else [options.regularization]
+        [0.005, 0.01, 0.02, 0.04] if options.regularization is None else [options.regularization]
     )
     grid = [
         {"learning_rate": learning_rate, "regularization": regularization}

@@ -1,0 +1,135 @@
+from html.parser import HTMLParser
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import mpirank
+from mpirank.comm.threads import alone
+from mpirank.ingest.inputs import read_data
+from mpirank.ingest.options import ReadOptions
+from mpirank.report.findings import Entry, examine
+from mpirank.report.page import render
+from mpirank.report.quality import Bands
+from mpirank.settings import PopularSettings
+from mpirank.storage.models import load_model
+from mpirank.training.loop import train
+from tests.support import run_mpirank
+
+MARKUP = "<script>$\\x{$ & {{7}}"
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.links, self.texts = [], [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name.endswith(("href", "src"))]
+
+    def handle_data(self, text):
+        self.texts += filter(None, [text.strip()])
+
+
+def table(pairs):
+    users, items = zip(*pairs, strict=True)
+    return pa.table({"user": users, "item": items})
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Models of all three methods, with markup in every id, title and file name."""
+    folder, random = tmp_path_factory.mktemp("report"), np.random.default_rng(0)
+    likes = [
+        [
+            f"{MARKUP}u{user},{MARKUP}i{2 * item + user % 2}\n"
+            for item in random.permutation(20)[: 6 + user % 7]
+        ]
+        for user in range(80)
+    ]
+    for name, part in (("train.csv", slice(2, None)), ("test.csv", slice(2))):
+        (folder / name).write_text("user,item\n" + "".join(row for rows in likes for row in rows[part]))
+    titles = "".join(f"{MARKUP}i{item},<b>Film {item}</b>\n" for item in range(40))
+    (folder / "titles.csv").write_text(f"item,title\n{titles}")
+    log = folder / "train.csv"
+    mpirank.BPR(factors=16, epochs=10).fit(log, valid=folder / "test.csv").save(folder / f"_{MARKUP}.h5")
+    mpirank.SVD(factors=4).fit(log).save(folder / "svd.h5")
+    mpirank.Popular().fit(log).save(folder / "popular.h5")
+    return folder
+
+
+def test_the_page_has_the_evaluators_figures_and_keeps_all_names_as_text(folder):
+    models, output = [folder / f"_{MARKUP}.h5", folder / "svd.h5"], folder / "report.html"
+    run_mpirank(
+        "report",
+        *models,
+        "--test",
+        folder / "test.csv",
+        "--titles",
+        folder / "titles.csv",
+        "-k",
+        5,
+        "-o",
+        output,
+    )
+    page = Page(output.read_text())
+    for name, path in [*((path.name, path) for path in models), ("most popular", folder / "popular.h5")]:
+        figures, row = mpirank.load(path).evaluate(folder / "test.csv", 5), page.texts.index(name)
+        assert page.texts[row + 7 : row + 9] == [
+            f"{figures['ndcg@5']:.4f}",
+            f"± {figures['ci95_ndcg@5']:.4f}",
+        ]
+    assert {"Training loss", "Validation ndcg@10", "Singular values"} <= set(page.texts)
+    assert page.tags.count("svg") == 7
+    assert not {"script", "b", "link", "img"} & set(page.tags)
+    assert all(link.startswith("#") for link in page.links)
+
+    user = page.texts[page.texts.index("User") + 1]
+    best = mpirank.load(models[0]).recommend([user], k=5)["item"].to_pylist()
+    listed = page.texts.index(models[0].name, page.texts.index(user)) + 1
+    titled = [text for item in best for text in (f"<b>Film {item.removeprefix(MARKUP + 'i')}</b>", item)]
+    assert page.texts[listed : listed + 10] == titled
+
+
+def test_without_test_data_it_shows_no_quality(folder):
+    entries = [Entry(name, load_model(alone(), folder / name)) for name in ("popular.h5", "svd.h5")]
+    page = Page(render(examine(alone(), entries, None, None, 10)))
+    assert "Quality" not in page.texts
+    assert {"Singular values", "Where the time went", "Sample recommendations"} <= set(page.texts)
+
+
+def test_bands_agree_with_a_count_by_hand():
+    # Items a, b, c and d have 4, 2, 1 and 1 users. So the lists of 1 are c for ann and bo, and b for cy.
+    seen = [
+        ("ann", "a"),
+        ("ann", "b"),
+        ("bo", "a"),
+        ("bo", "b"),
+        ("bo", "d"),
+        ("cy", "a"),
+        ("di", "a"),
+        ("di", "c"),
+    ]
+    held_out = [("ann", "d"), ("bo", "c"), ("cy", "b"), ("cy", "c")]
+    training, test = (read_data(alone(), table(pairs), ReadOptions()) for pairs in (seen, held_out))
+    findings = examine(
+        alone(), [Entry("popular", train(alone(), training, PopularSettings()))], test, None, 1
+    )
+    (quality,) = [model.quality for model in findings.models]
+    assert findings.exam.popularity.labels() == findings.exam.activity.labels() == ["≤ 1", "2", "> 2"]
+    assert [mean for mean, _ in quality.ndcg_by_activity] == [1, 0, 1]
+    assert [band and band[0] for band in quality.recall_by_popularity] == [pytest.approx(1 / 3), 1, None]
+    assert [mean for mean, _ in quality.listed_by_popularity] == pytest.approx([2 / 3, 1 / 3, 0])
+    assert render(findings).count('class="hit"') == 4
+
+
+def test_equal_counts_make_one_band():
+    assert Bands.of_equal_weight(alone(), np.full(9, 3)).labels() == ["all"]
+
+
+def test_a_model_is_never_replaced_by_its_report(folder):
+    assert (
+        "also an input" in run_mpirank("report", folder / "svd.h5", "-o", folder / "svd.h5", status=2).stderr
+    )
