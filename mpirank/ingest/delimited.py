@@ -92,7 +92,7 @@ class DelimitedFile(Table):
                 for batch in self._query(file, ", ".join(f"c{column}" for column in columns), part):
                     yield batch.columns
             except sql.Refused as error:
-                raise self._fault(str(error)) from None
+                raise self._fault(str(error), 0 if tidy else self._lines_above) from None
 
     def _survey(self) -> tuple[bool, bool]:
         """Whether DuckDB can read the file as it is, and whether it has a backslash before a quote."""
@@ -122,13 +122,15 @@ class DelimitedFile(Table):
             part.threads,
         )
 
-    def _fault(self, reason: str) -> InputError:
+    def _fault(self, reason: str, lines_cut: int = 0) -> InputError:
         """Find the line that a parser refused. Their own numbers count from a block, or count rows."""
         width, path = len(self.heading.names), self._file.path
-        culprit = re.search(r"Original Line: \s*(.*)", reason) if "unterminated quote" in reason else None
-        if culprit:
+        if "unterminated quote" in reason and (told := re.search(r"Line: (\d+)\n.*?: \s*(.*)", reason)):
+            # DuckDB's number is never too high, and the text that it shows may be of the line before.
+            earliest, shown = max(int(told[1]) + lines_cut, self._lines_above + 1), False
             for number, line in enumerate(self._file.lines(), 1):
-                if number > self._lines_above and line.strip().startswith(culprit[1].strip()):
+                shown = shown or (number >= earliest - 1 and line.strip().startswith(told[2].strip()))
+                if shown and number >= earliest and '"' in line:
                     return InputError(f"{path}, line {number}: a stray quote; {_QUOTE_CURE}")
         for row in self._dialect.rows(self._file.lines()):
             if row.first_line > self._lines_above and len(row.cells) != width:

@@ -59,6 +59,7 @@ def test_a_bad_row_is_an_error_with_its_line(write, start, row, message):
         ("user,item\n1,2\n", {"value": "item"}, "is the column of the user or the item"),
         ("user,item\n1,2\nuser,item\n3,4\n", {}, "line 3: the header comes again"),
         ('user,item,note\n1,2,"a\n3,4,b\n5,6,"c\n', {}, "line 2: a stray quote"),
+        ('Sales\n\nuser,item,note\n1,2,"a\nb"\n"3",4,c\n5,"6,d\n', {}, "line 7: a stray quote"),
         ("user,item,rating\n1,2,0\n,3,1\n", {}, "no pair is left.* 1 with no user.* 1 with a value of 0"),
         ("user,item\n1,2\n", {"min_user_count": 2}, "no pair is left.* --min-user-count"),
         ("user,item\n", {}, "no pair is left.* 0 rows"),
