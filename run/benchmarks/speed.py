@@ -1,0 +1,21 @@
+"""mpirank beside the fastest peers, on the same 2 cores in the same run. Prints the tables of docs/speed.md."""
+
+import harness
+from process_speed import memory, pipeline, start_up
+from query_speed import queries
+from time_to_quality import time_to_quality
+from training_speed import bpr_triplets, kernel_time, svd_speed, two_ranks
+
+if __name__ == "__main__":
+    sections = [
+        bpr_triplets,
+        time_to_quality,
+        svd_speed,
+        two_ranks,
+        kernel_time,
+        queries,
+        pipeline,
+        memory,
+        start_up,
+    ]
+    harness.main(sections, __doc__)

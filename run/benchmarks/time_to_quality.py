@@ -1,0 +1,120 @@
+"""How long it takes to reach the best NDCG@10 that a tuned peer reaches, all at 64 factors.
+
+Everything is chosen on a validation part of the training data. Then each side trains on all of the training
+data with its choice, and that run is timed and scored on the test set.
+"""
+
+import itertools
+import json
+from functools import partial
+
+import numpy as np
+import scipy.sparse
+from harness import CORES, Bench, holding_out, ndcg, row, seconds, table, times
+from peers import CornacBPR, implicit_als, implicit_bpr
+
+import mpirank
+from mpirank.comm.threads import alone
+from mpirank.storage.datasets import load_dataset
+
+FACTORS = 64
+NEARLY = 0.99  # a peer is timed to its cheapest run that is this near its best, not to the best itself
+
+
+def _grid(**choices: list) -> list[dict]:
+    return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+
+
+# Each peer's settings, and the epoch counts at which it is scored.
+PEERS = {
+    "implicit BPR": (
+        implicit_bpr,
+        _grid(learning_rate=[0.01, 0.05], regularization=[0.002, 0.01]),
+        [20, 40, 80, 160, 320],
+    ),
+    "cornac BPR": (
+        CornacBPR,
+        _grid(learning_rate=[0.02, 0.07], lambda_reg=[0.002, 0.01]),
+        [20, 40, 80, 160, 320],
+    ),
+    "implicit ALS": (implicit_als, _grid(regularization=[3, 15, 60], alpha=[1, 4, 20]), [2, 3, 4, 6, 9, 14]),
+}
+OUR_GRID = _grid(negatives=[2, 4, 8, 16], learning_rate=[0.1, 0.2], regularization=[0.01, 0.02])
+OUR_EPOCHS = [2, 3, 4, 6, 8, 12, 16, 24, 32, 48]
+
+
+def _matrices(bench: Bench, name: str) -> list:
+    """The training and test pairs, with the same rows and columns."""
+    ids = []
+    for path in bench.split(name):
+        data = load_dataset(alone(), path)
+        users, items = (np.array(side.local.to_pylist(), int) for side in (data.users, data.items))
+        ids.append((users[data.pairs.users()], items[data.pairs.items]))
+    users, items = (np.union1d(*side) for side in zip(*ids, strict=True))
+    places = [(users.searchsorted(rows), items.searchsorted(columns)) for rows, columns in ids]
+    return [
+        scipy.sparse.csr_matrix((np.ones(len(at[0]), np.float32), at), (len(users), len(items)))
+        for at in places
+    ]
+
+
+def _tune_peer(who: str, training, valid) -> dict:
+    make, grid, ladder = PEERS[who]
+    runs = []
+    for settings in grid:
+        peer, scores = make(training, FACTORS, **settings), [0.0]
+        for done, epochs in itertools.pairwise([0, *ladder]):
+            peer.advance(epochs - done)
+            scores.append(ndcg(peer.vectors(), training, valid))
+            runs.append({"settings": settings, "epochs": epochs, "ndcg": scores[-1]})
+            if scores[-1] < scores[-2]:
+                break
+    best = max(run["ndcg"] for run in runs)
+    return min((run for run in runs if run["ndcg"] >= NEARLY * best), key=lambda run: run["epochs"]) | {
+        "best": best
+    }
+
+
+def _our_cheapest(goal: float, training, valid) -> dict:
+    """The first settings to reach the goal, in the order of their work."""
+    runs = [settings | {"epochs": epochs} for settings in OUR_GRID for epochs in OUR_EPOCHS]
+    for settings in sorted(runs, key=lambda run: run["epochs"] * (run["negatives"] + 4)):
+        if (
+            mpirank.BPR(factors=FACTORS, **settings).fit(training, ranks=CORES).evaluate(valid)["ndcg@10"]
+            >= goal
+        ):
+            return settings
+    raise SystemExit(f"no setting reaches {goal}")
+
+
+def _choices(bench: Bench, name: str, who: str, training) -> dict:
+    if not (path := bench.work / f"{name}, {who}.json").exists():
+        inner, valid = holding_out(training, 0.125)
+        theirs = _tune_peer(who, inner, valid)
+        path.write_text(json.dumps({"theirs": theirs, "ours": _our_cheapest(theirs["best"], inner, valid)}))
+    return json.loads(path.read_text())
+
+
+def _compare(bench: Bench, name: str, who: str, training, test) -> None:
+    choices, models = _choices(bench, name, who, training), {}
+    theirs, ours = choices["theirs"], mpirank.BPR(factors=FACTORS, **choices["ours"])
+
+    def by_peer() -> float:
+        models["peer"] = PEERS[who][0](training, FACTORS, **theirs["settings"])
+        return seconds(partial(models["peer"].advance, theirs["epochs"]))
+
+    ours.fit(training)
+    taken = bench.medians(
+        {"peer": by_peer, "ours": partial(seconds, partial(ours.fit, training, ranks=CORES))}
+    )
+    scores = f"{ndcg(models['peer'].vectors(), training, test):.4f}", f"{ours.evaluate(test)['ndcg@10']:.4f}"
+    epochs = f"{theirs['epochs']} / {ours.epochs} at {ours.negatives} negatives"
+    row(name, who, *scores, epochs, *taken.values(), times(taken["peer"] / taken["ours"]))
+
+
+def time_to_quality(bench: Bench) -> None:
+    columns = ["its NDCG@10", "ours", "epochs, its / ours", "its seconds", "ours", "lead"]
+    table("Time to a tuned peer's best quality, by `fit`", "data", "peer", *columns)
+    for name in "MovieLens-1M", "Gowalla":
+        for who in PEERS:
+            _compare(bench, name, who, *_matrices(bench, name))

@@ -1,0 +1,176 @@
+"""How fast the two methods train."""
+
+import statistics
+import time
+from functools import partial
+
+import numpy as np
+import scipy.sparse.linalg
+from harness import CORES, Bench, matrix_of, row, seconds, table, times
+from peers import CornacBPR, implicit_bpr
+from sklearn.utils.extmath import randomized_svd
+
+import mpirank
+from mpirank.bpr.worker import Worker
+from mpirank.ingest.matrices import pairs_of
+from mpirank.svd.pmi import pmi
+
+EPOCHS = 20
+BPR_CASES = [
+    ("100k", 10),
+    ("100k", 100),
+    ("MovieLens-1M", 64),
+    ("Gowalla", 64),
+    ("4M", 10),
+    ("4M", 50),
+    ("4M", 256),
+    ("20M", 100),
+    ("20M, 1M items", 64),
+    ("50M", 64),
+]
+SVD_CASES = [
+    ("100k", 10),
+    ("MovieLens-1M", 50),
+    ("Gowalla", 256),
+    ("4M", 100),
+    ("20M", 100),
+    ("20M, 1M items", 64),
+]
+
+
+def _peer_rate(peer, pairs: int) -> float:
+    """Millions of triplets a second, with the peer's set-up left out, which ours includes."""
+    epochs = max(1, min(EPOCHS, 12_000_000 // pairs))
+    return pairs * epochs / 1e6 / (seconds(lambda: peer.advance(epochs)) - seconds(lambda: peer.advance(0)))
+
+
+def bpr_triplets(bench: Bench) -> None:
+    table(
+        "BPR, millions of triplets a second",
+        "data",
+        "factors",
+        "command",
+        "Python",
+        "implicit",
+        "cornac",
+        "lead",
+    )
+    leads = []
+    for name, factors in BPR_CASES:
+        path = bench.prepared(name)
+        matrix, settings = matrix_of(path), {"factors": factors, "epochs": EPOCHS, "negatives": 1}
+        flags = [text for setting, value in settings.items() for text in (f"--{setting}", value)]
+        ours = {
+            "command": partial(bench.train, "bpr", path, *flags),
+            "python": lambda matrix=matrix, settings=settings: (
+                mpirank.BPR(**settings).fit(matrix, ranks=CORES).info()
+            ),
+        }
+        peers = {
+            "implicit": implicit_bpr(matrix, factors, verify_negative_samples=False),  # its fastest
+            "cornac": CornacBPR(matrix, factors),
+        }
+        for peer in peers.values():
+            peer.advance(0)
+        rates = bench.medians(
+            {
+                way: lambda fit=fit: (facts := fit())["triplets"] / 1e6 / facts["train_seconds"]
+                for way, fit in ours.items()
+            }
+            | {who: partial(_peer_rate, peer, matrix.nnz) for who, peer in peers.items()}
+        )
+        leads.append(rates["command"] / max(rates["implicit"], rates["cornac"]))
+        row(name, factors, *rates.values(), times(leads[-1]))
+    row("geometric mean", *[""] * 5, times(statistics.geometric_mean(leads)))
+
+
+def _captured(values) -> float:
+    return float(np.sum(np.square(values, dtype=float)))
+
+
+def svd_speed(bench: Bench) -> None:
+    """scikit-learn gets the fewest iterations, and svds the loosest tolerance, that might match our accuracy."""
+    columns = [
+        "command",
+        "`rsvd`",
+        "`randomized_svd`",
+        "its iterations",
+        "its spectrum / ours",
+        "`svds`",
+        "lead",
+    ]
+    table("SVD, seconds", "data", "factors", *columns)
+    for name, k in SVD_CASES:
+        path = bench.prepared(name)
+        facts, matrix = bench.train("svd", path, "--factors", k), matrix_of(path)
+        matrix.data = pmi(pairs_of(matrix), matrix.getnnz(0), mpirank.load(bench.model).shift)
+        ours, found = _captured(facts["singular_values"]), {}
+
+        def by_sklearn(matrix=matrix, k=k, found=found, iterations=facts["iterations"]) -> None:
+            found["values"] = randomized_svd(matrix, k, n_iter=iterations, random_state=0)[1]
+
+        large = matrix.nnz > 10_000_000
+        contenders = {
+            "command": lambda path=path, k=k: bench.train("svd", path, "--factors", k)["train_seconds"],
+            "rsvd": partial(seconds, partial(mpirank.rsvd, matrix, k, ranks=CORES)),
+            "sklearn": partial(seconds, by_sklearn),
+            "arpack": partial(seconds, partial(scipy.sparse.linalg.svds, matrix, k, tol=0.1, rng=0)),
+        }
+        mpirank.rsvd(matrix[:500], k)
+        taken = bench.medians(contenders, 1 if large else None)
+        spectrum = f"{_captured(found['values']) / ours:.4f}"
+        lead = times(min(taken["sklearn"], taken["arpack"]) / taken["command"])
+        row(
+            name,
+            k,
+            taken["command"],
+            taken["rsvd"],
+            taken["sklearn"],
+            facts["iterations"],
+            spectrum,
+            taken["arpack"],
+            lead,
+        )
+
+
+def two_ranks(bench: Bench) -> None:
+    table("Two ranks against one, seconds", "data", "method", "1 rank", "2 ranks", "speed-up")
+    for name in "4M", "20M":
+        for method, flags in (
+            ("bpr", ["--epochs", 8]),
+            ("bpr", ["--epochs", 20, "--negatives", 1]),
+            ("svd", ["--factors", 100]),
+        ):
+            train = partial(bench.train, method, bench.prepared(name), *flags)
+            taken = bench.medians(
+                {
+                    ranks: lambda ranks=ranks, train=train: train(ranks=ranks)["train_seconds"]
+                    for ranks in (1, 2)
+                }
+            )
+            row(name, f"`{method} {' '.join(map(str, flags))}`", *taken.values(), times(taken[1] / taken[2]))
+
+
+def kernel_time(bench: Bench) -> None:
+    """The ranks are threads, so that each one's CPU clock can be read around its kernel calls."""
+    table("DBPR's CPU seconds in its kernels", "data", "negatives", "1 rank", "32 ranks", "ratio")
+    real, spent = Worker.train, []
+
+    def clocked(*arguments):
+        started = time.thread_time()
+        result = real(*arguments)
+        spent.append(time.thread_time() - started)
+        return result
+
+    def total(matrix, negatives, ranks) -> float:
+        spent.clear()
+        mpirank.BPR(epochs=16, negatives=negatives).fit(matrix, ranks=ranks)
+        return sum(spent)
+
+    Worker.train = clocked
+    for name in "MovieLens-1M", "Gowalla":
+        for negatives in None, 1:
+            total(matrix := matrix_of(bench.prepared(name)), negatives, 1)
+            taken = bench.medians({ranks: partial(total, matrix, negatives, ranks) for ranks in (1, 32)})
+            row(name, negatives or "default", *taken.values(), times(taken[32] / taken[1]))
+    Worker.train = real
