@@ -62,7 +62,7 @@ class Estimator(Settings, Fitted):
         check_options_apply(options, events, valid)
         dataset, run = read_data(group, events, options, columns_for(settings)), run or Run()
         if any(group.allgather(valid is not None)):
-            run = replace(run, valid=read_data(group, valid, options))
+            run = replace(run, valid=read_data(group, valid, options, ["values"]))
         if comm is None:
             model = _train_on_cores(ranks, dataset, settings, run)
         else:
@@ -101,7 +101,7 @@ class BPR(BPRSettings, Estimator):
         if earlier and earlier._parts()[0].size != group_of(comm).size:
             raise InputError("init must be trained or loaded with the same comm= as this call")
         return self._fit(
-            events, ranks, comm, reading, valid, Run(metric=metric, init=earlier and earlier._model)
+            events, ranks, comm, reading, valid, Run(metric=metric, init=earlier._model if earlier else None)
         )
 
 

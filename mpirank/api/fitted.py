@@ -34,8 +34,8 @@ class NotFittedError(InputError, AttributeError):
 
 
 def _text_of(name: Any) -> str:
-    if isinstance(name, str):
-        return name
+    if isinstance(name, str) or type(name) is int:
+        return str(name)
     if isinstance(name, pa.Scalar):
         return _text_of(name.as_py())
     whole = isinstance(name, numbers.Integral) or (
@@ -110,11 +110,13 @@ class Fitted:
         from the "model", from the "history", or is the "popular" one.
         """
         comm, answerer = self._parts(ranks)
-        folded = (
-            self._read(reading, history=history)[0]
-            if history is not None or reading or comm.size > 1
-            else None
-        )
+        if comm.size == 1 and only is exclude is history is None and not (keep_seen or reading):
+            user = users[0] if type(users) is list and len(users) == 1 else users
+            if isinstance(user, str | int | np.integer) and type(k) is int and k > 0:
+                table = answerer.recommend_one(comm, _text_of(user), k)
+                if table is not None:
+                    return table
+        (folded,) = self._read(reading, history=history)
         question = _question(comm, k, _id_list(comm, users, "users"), only, exclude)
         return _joined(list(answerer.recommend(comm, question, folded, keep_seen)))
 

@@ -43,7 +43,7 @@ def tsqr(local_rows: Any, *, comm: Any = None) -> tuple[np.ndarray, np.ndarray]:
         raise InputError(
             f"tsqr needs one column count from 1 to the {share.total} rows, not {sorted(widths)}"
         )
-    q = rows.astype(_working_type(group, rows.dtype), order="C")
+    q: np.ndarray = rows.astype(_working_type(group, rows.dtype), order="C")
     scales = _power_of_two_scale(group.allreduce(np.abs(q).max(axis=0, initial=0), np.maximum))
     q /= scales
     with one_blas_thread():

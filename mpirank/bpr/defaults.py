@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from mpirank.bpr.strata import Schedule
 from mpirank.data.dataset import Shape
@@ -35,7 +36,7 @@ def resolve(given: BPRSettings, shape: Shape, ranks: int, warm: bool = False) ->
         regularization = _within(0.005, 0.027 * (400_000 / shape.pairs) ** (1 / 3), 0.06)
     epochs = round(_within(24, 60 * (5_000_000 / shape.pairs) ** 0.3, 60) / (4 if warm else 1))
     whole_cycles = math.ceil(epochs / Schedule(ranks).cycle) * Schedule(ranks).cycle
-    defaults = {
+    defaults: dict[str, Any] = {
         "factors": 128 if shape.items >= 20_000 and shape.pairs >= 200_000 else 64,
         "epochs": whole_cycles if whole_cycles <= 1.25 * epochs else epochs,
         "negatives": round(_within(2, negatives, 48)),

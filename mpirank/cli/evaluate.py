@@ -47,7 +47,7 @@ def evaluate(
     cutoffs = scoring.checked_ks(ks)
     check_options_apply(reading, model, test, history)
     trained = load_model(comm, model) if is_hdf5(model) else None
-    held_out = read_data(comm, test, reading)
+    held_out = read_data(comm, test, reading, ["values"])
     known = read_data(comm, history, reading, ["values"]) if history else None
     if trained:
         for dataset, name in ((held_out, "test data"), (known, "history")):

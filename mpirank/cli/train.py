@@ -107,7 +107,7 @@ def _train(
     check_outputs(comm, [output, rule.path], files_of(data, valid, init, config))
     check_options_apply(reading, data, valid)
     dataset = read_data(comm, data, reading, columns_for(settings))
-    held_out = read_data(comm, valid, reading) if valid else None
+    held_out = read_data(comm, valid, reading, ["values"]) if valid else None
     with progress(comm) as show:
         run = loop.Run(held_out, metric, load_model(comm, init) if init else None, rule, show)
         model = loop.train(comm, dataset, settings, run)

@@ -69,7 +69,7 @@ class Dataset:
             self,
             users=self.users.reshare(comm, share),
             items=self.items.reshare(comm, Share.even(comm, len(self.items))),
-            pairs=self.pairs.fetch(comm, old, share.indexes()),
+            pairs=self.pairs.reshare(comm, old, share),
         )
 
     def part(self, comm: Comm) -> Self:

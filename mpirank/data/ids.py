@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from mpirank.comm.base import Comm
-from mpirank.comm.route import Route, take
+from mpirank.comm.route import Route, arrow_numbers, take
 from mpirank.data.share import Share
 
 UNKNOWN = -1
@@ -82,6 +82,16 @@ class Ids:
     def typed(self, texts: pa.LargeStringArray) -> pa.Array:
         """Some of these ids, in the type that they came in."""
         return texts.cast(pa.int64()) if self.integer else texts
+
+    @cached_property
+    def _integers(self) -> np.ndarray:
+        return np.from_dlpack(self.typed(self.local))
+
+    def names(self, comm: Comm, indexes: np.ndarray) -> pa.Array:
+        """Collective. The ids at any global indexes, in the type that they came in."""
+        if self.integer:
+            return arrow_numbers(self.share.fetch(comm, self._integers, indexes))
+        return self.texts(comm, indexes)
 
     def keep(self, comm: Comm, kept: np.ndarray) -> Self:
         """Collective. The ids for which this rank's mask is true, numbered afresh."""

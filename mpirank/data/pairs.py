@@ -1,6 +1,6 @@
 """Each user's items, as compressed sparse rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -52,7 +52,7 @@ class Pairs:
 
     def item_totals(self, item_count: int, weights: np.ndarray | None = None) -> np.ndarray:
         """Each item's number of pairs here, or the sum of their weights."""
-        totals = np.zeros(item_count, np.int32 if weights is None else np.float64)
+        totals: np.ndarray = np.zeros(item_count, np.int32 if weights is None else np.float64)
         step = max(_COUNTING_STEP, item_count)  # bincount widens its input, so give it a little at a time
         for start in range(0, len(self), step):
             part = slice(start, start + step)
@@ -99,29 +99,23 @@ class Pairs:
         first, last = self.offsets[start], self.offsets[stop]
         return self._with(self.offsets[start : stop + 1] - first, lambda column: column[first:last])
 
+    def reshare(self, comm: Comm, old: Share, new: Share) -> Self:
+        """Collective. This rank's rows under another share of the users."""
+        offsets = offsets_of(old.reshare(comm, self.counts(), new))
+        before, after = Share.of(comm, len(self)), Share.of(comm, int(offsets[-1]))
+        return self._with(offsets, lambda column: before.reshare(comm, column, after))
+
     def fetch(self, comm: Comm, share: Share, users: np.ndarray) -> Self:
         """Collective. The rows of any users, where these are the rows of `share`. -1 gets an empty row."""
-        if comm.size == 1 and len(users) == 1 and users[0] >= 0:
-            return self.rows(users[0], users[0] + 1)  # serving one user should not pay for Arrow
         known = users >= 0
         counts = np.zeros(len(users), np.int64)
-        counts[known] = share.fetch(comm, self.counts(), users[known])
+        starts, stops = (
+            share.fetch(comm, ends, users[known]) for ends in (self.offsets[:-1], self.offsets[1:])
+        )
+        counts[known] = stops - starts
 
         def fetch_column(column: np.ndarray) -> np.ndarray:
             lists = pa.LargeListArray.from_arrays(arrow_numbers(self.offsets), arrow_numbers(column))
             return np.from_dlpack(share.fetch(comm, lists, users[known]).flatten()).copy()
 
         return self._with(offsets_of(counts), fetch_column)
-
-    @staticmethod
-    def join(parts: Sequence["Pairs"]) -> "Pairs":
-        """The rows of all the parts, one after another."""
-
-        def joined(name: str) -> np.ndarray | None:
-            columns = [getattr(part, name) for part in parts]
-            return None if columns[0] is None else np.concatenate(columns)
-
-        offsets = offsets_of(np.concatenate([part.counts() for part in parts]))
-        return Pairs(
-            offsets, np.concatenate([part.items for part in parts]), joined("values"), joined("times")
-        )

@@ -3,11 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
-from mpirank.comm.base import Comm
+from mpirank.comm.base import Comm, Transfer
 from mpirank.comm.route import Route, Rows, take
 
 _ENTRIES_A_BATCH = 2**18
@@ -69,6 +70,19 @@ class Share:
             return take(owned, indexes)
         route = Route(comm, self.owners(indexes))
         return route.reply(take(owned, route.send(indexes) - self.start))
+
+    def reshare(self, comm: Comm, owned: np.ndarray, new: "Share") -> np.ndarray:
+        """Collective. This rank's rows under another share of the same indexes."""
+
+        def runs(rows: np.ndarray, own: Share, others: Share) -> list[Transfer]:
+            cuts = np.clip(others.bounds - own.start, 0, own.count)
+            return [
+                (rank, rows[start:stop]) for rank, (start, stop) in enumerate(pairwise(cuts)) if stop > start
+            ]
+
+        moved = np.empty((new.count, *owned.shape[1:]), owned.dtype)
+        comm.exchange(runs(np.ascontiguousarray(owned), self, new), runs(moved, new, self))
+        return moved
 
 
 def work_before(users: int | np.ndarray, pairs: int | np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from mpirank.data.model import Model
 from mpirank.settings import Settings
 
 
@@ -42,3 +43,11 @@ class Trainer(Protocol):
 
     def finish(self) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
         """The vectors of this rank's users and items, and facts to keep with the model."""
+
+
+class RefinableTrainer(Trainer, Protocol):
+    """One that has a usable model after every step, so it can be validated or given a head start."""
+
+    def vectors(self) -> tuple[np.ndarray, np.ndarray]: ...
+
+    def start_from(self, model: Model) -> None: ...

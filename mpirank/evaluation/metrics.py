@@ -12,7 +12,7 @@ METRICS = ("precision", "recall", "f1", "ndcg", "map", "mrr", "hit_rate")
 
 def per_user(hits: np.ndarray, relevant: np.ndarray, ks: Sequence[int]) -> dict[str, np.ndarray]:
     """Each metric for each user, from which places of their list are hits and how many test items they have."""
-    figures = {}
+    figures: dict[str, np.ndarray] = {}
     for k in ks:
         top, most = hits[:, :k], np.minimum(relevant, k)
         found, places = top.sum(axis=1), np.arange(1, top.shape[1] + 1)

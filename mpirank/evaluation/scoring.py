@@ -102,8 +102,16 @@ def evaluate(
 
 
 def point_out_other_rules(comm: Comm, training: Dataset, other: Dataset, name: str) -> None:
-    """Not collective. Pairs that were read by other rules than the training data make misleading figures."""
+    """Collective. Pairs that were read by other rules than the training data make misleading figures."""
     ours, theirs = training.origin.get("rules", {}), other.origin.get("rules", {})
-    if differing := [rule for rule in ours if rule in theirs and ours[rule] != theirs[rule]]:
+    differing = [
+        rule for rule in ours if rule in theirs and str(ours[rule]).lower() != str(theirs[rule]).lower()
+    ]
+    if (theirs.get("user"), theirs.get("item")) == ("user", "item"):  # as `split` writes them
+        differing = [rule for rule in differing if rule not in ("user", "item", "value")]
+    if "min_value" in differing and theirs["min_value"] is None and other.pairs.values is not None:
+        lowest = min(comm.allgather(other.pairs.values.min(initial=np.inf)))
+        differing = [rule for rule in differing if rule != "min_value" or lowest < ours[rule]]
+    if differing:
         told = "; ".join(f"{rule} is {theirs[rule]}, and was {ours[rule]}" for rule in differing)
         comm.warn(f"the {name} was read by other rules than the training data: {told}")

@@ -74,5 +74,6 @@ def read_data(comm: Comm, source: Any, options: ReadOptions, columns: Collection
         else:
             from mpirank.ingest.logs import read_log
 
-            dataset = read_log(comm, paths or source, options, need_time="times" in columns)
+            needs, tries = "times" in columns, "times if any" in columns
+            dataset = read_log(comm, paths or source, options, need_time=needs, try_time=tries)
     return dataset if "values" in columns else replace(dataset, pairs=replace(dataset.pairs, values=None))

@@ -80,7 +80,7 @@ def kernel(function: F) -> F:
 
 
 def inlined(function: F) -> F:
-    """A helper that is compiled into the kernels that call it."""
-    return numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)(
-        function
-    )
+    """A helper that is compiled into the kernels that call it. It cannot allocate, so it counts no references."""
+    return numba.njit(
+        error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )(function)

@@ -93,6 +93,13 @@ def load(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def zeros(_: Any, matrix: Any, lanes: Any) -> Any:
+    """A vector like a row of the matrix."""
+    vector = _Vector(matrix.dtype, len(lanes))
+    return vector(matrix, lanes), lambda context, *_: context.get_constant_null(vector)
+
+
+@intrinsic
 def store(_: Any, matrix: Any, row: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         places = _places(context, builder, signature, arguments, vector.groups)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -76,13 +77,26 @@ class Answerer:
             comm, askers, k
         ):
             rows, listed, columns = _columns(comm, lists, items)
-            table = {"user": take(ids, rows + done), "item": items.typed(columns.pop("id")), **columns}
+            table = {"user": take(ids, rows + done), "item": columns.pop("id"), **columns}
             if question.about or history:
                 table["source"] = take(_SOURCE_NAMES, batch.sources[rows])
             if question.titles is not None:
                 table["title"] = items.share.fetch(comm, question.titles, listed)
             done += len(batch)
             yield pa.Table.from_arrays(list(table.values()), list(table))
+
+    def recommend_one(self, comm: Comm, user_id: str, k: int) -> pa.Table | None:
+        """On one rank: what `recommend` gives for a known user, in a third of the time. None for a stranger."""
+        model, users, items = self.model, self.model.seen.users, self.model.seen.items
+        if (user := int(users.find(comm, texts_of([user_id]))[0])) < 0:
+            return None
+        vector, seen = model.user_vectors[user : user + 1], model.seen.pairs.rows(user, user + 1)
+        (indexes,), (scores,) = self.ranker.by_taste.top_k(comm, vector, seen, min(k, len(items)))
+        count = len(indexes) if indexes[-1] >= 0 else int(indexes.argmin())
+        ranks, sources = _ranks_and_sources(count)
+        own = users.names(comm, np.array([user] * count, np.int64))
+        columns = [own, items.names(comm, indexes[:count]), ranks, arrow_numbers(scores[:count]), sources]
+        return pa.Table.from_arrays(columns, ["user", "item", "rank", "score", "source"])
 
     def similar(self, comm: Comm, side: str, question: Question) -> Iterator[pa.Table]:
         """Collective. This rank's rows of the nearest "items" or "users" by cosine, in at least one batch."""
@@ -111,12 +125,17 @@ class Answerer:
             themselves = Pairs(np.arange(len(indexes) + 1), indexes.astype(np.int32))
             lists = catalogue.top_k(comm, _unit(ids.share.fetch(comm, vectors, indexes)), themselves, k)
             rows, listed, columns = _columns(comm, lists._replace(scores=lists.scores.clip(-1, 1)), ids)
-            own = take(ids.typed(ids.texts(comm, indexes)), rows)
-            table = {"id": own, "neighbor": ids.typed(columns.pop("id")), **columns}
+            own = take(ids.names(comm, indexes), rows)
+            table = {"id": own, "neighbor": columns.pop("id"), **columns}
             if question.titles is not None:
                 table["title"] = take(ids.share.fetch(comm, question.titles, indexes), rows)
                 table["neighbor_title"] = ids.share.fetch(comm, question.titles, listed)
             yield pa.Table.from_arrays(list(table.values()), list(table))
+
+
+@lru_cache(maxsize=16)
+def _ranks_and_sources(count: int) -> tuple[pa.Array, pa.Array]:
+    return arrow_numbers(np.arange(1, count + 1)), take(_SOURCE_NAMES, np.full(count, who.TRAINED))
 
 
 def _typed_like(comm: Comm, ids: Ids, texts: pa.LargeStringArray) -> pa.Array:
@@ -140,4 +159,4 @@ def _columns(comm: Comm, lists: Lists, ids: Ids) -> tuple[np.ndarray, np.ndarray
     rows, places = filled.nonzero()
     listed = lists.indexes[filled]
     columns = {"rank": arrow_numbers(places + 1), "score": arrow_numbers(lists.scores[filled])}
-    return rows, listed, {"id": ids.texts(comm, listed), **columns}
+    return rows, listed, {"id": ids.names(comm, listed), **columns}

@@ -19,11 +19,11 @@ class Ranker:
         self._model, self._eligible = model, eligible
 
     @cached_property
-    def _by_taste(self) -> Catalogue:
+    def by_taste(self) -> Catalogue:
         return Catalogue(self._model.seen.items.share, self._model.item_vectors, self._eligible)
 
     @cached_property
-    def _by_popularity(self) -> Catalogue:
+    def by_popularity(self) -> Catalogue:
         counts = self._model.item_counts.astype(np.float32)[:, None]
         return Catalogue(self._model.seen.items.share, counts, self._eligible)
 
@@ -34,12 +34,12 @@ class Ranker:
             batch = askers if stop - start == len(askers) else askers.rows(start, stop)
             strangers = batch.sources == STRANGER
             if not any(comm.allgather(strangers.any())):
-                yield batch, self._by_taste.top_k(comm, batch.vectors, batch.seen, k)
+                yield batch, self.by_taste.top_k(comm, batch.vectors, batch.seen, k)
                 continue
             lists = Lists(np.empty((len(batch), k), np.int32), np.empty((len(batch), k), np.float32))
             for catalogue, vectors, chosen in (
-                (self._by_taste, batch.vectors, ~strangers),
-                (self._by_popularity, np.ones((len(batch), 1), np.float32), strangers),
+                (self.by_taste, batch.vectors, ~strangers),
+                (self.by_popularity, np.ones((len(batch), 1), np.float32), strangers),
             ):
                 found = catalogue.top_k(comm, vectors[chosen], batch.seen.keep_users(chosen), k)
                 lists.indexes[chosen], lists.scores[chosen] = found

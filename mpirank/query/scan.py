@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite.binding import get_host_cpu_features
 
 from mpirank.jit.compiling import inlined, kernel
-from mpirank.jit.vectors import GROUP, Lanes, at_least, load, lowest_bit, store
+from mpirank.jit.vectors import GROUP, Lanes, at_least, load, lowest_bit, store, zeros
 
 # Six queries by one tile of items must fit in the vector registers.
 TILE = GROUP * (4 if get_host_cpu_features().get("avx512f") else 1)
@@ -57,6 +57,40 @@ def _offer(heaps: np.ndarray, query: int, score: Any, index: Any) -> None:
     heaps[query, np.uint32(place)] = entry
 
 
+@inlined
+def _score_one(
+    queries: np.ndarray, a: int, tiles: np.ndarray, tile: int, lanes: Lanes, scores: np.ndarray
+) -> None:
+    factors, total = queries.shape[1], zeros(tiles, lanes)
+    for factor in range(factors):
+        total = total + queries[a, factor] * load(tiles, tile * factors + factor, lanes)
+    store(scores, 0, total)
+
+
+@inlined
+def _score_six(
+    queries: np.ndarray, rows: np.ndarray, tiles: np.ndarray, tile: int, lanes: Lanes, scores: np.ndarray
+) -> None:
+    """Each load of the tile serves six queries, which is what it takes to keep the multipliers busy."""
+    a, b, c, d, e, f = rows[0], rows[1], rows[2], rows[3], rows[4], rows[5]
+    factors = queries.shape[1]
+    sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = zeros(tiles, lanes)
+    for factor in range(factors):
+        items = load(tiles, tile * factors + factor, lanes)
+        sum_a = sum_a + queries[a, factor] * items
+        sum_b = sum_b + queries[b, factor] * items
+        sum_c = sum_c + queries[c, factor] * items
+        sum_d = sum_d + queries[d, factor] * items
+        sum_e = sum_e + queries[e, factor] * items
+        sum_f = sum_f + queries[f, factor] * items
+    store(scores, 0, sum_a)
+    store(scores, 1, sum_b)
+    store(scores, 2, sum_c)
+    store(scores, 3, sum_d)
+    store(scores, 4, sum_e)
+    store(scores, 5, sum_f)
+
+
 @kernel
 def scan(
     queries: np.ndarray,
@@ -73,9 +107,8 @@ def scan(
     batch = min(len(queries), _QUERIES_AT_A_TIME)
     masks = np.zeros((batch, len(reaches)), np.int64)  # a bit for each barred item
     thresholds, lengths = np.empty(batch, np.float32), np.empty(batch, np.float32)
-    active = np.zeros(batch + 6, np.int64)
-    scores = np.zeros((7, TILE), np.float32)
-    zeros = load(scores, 6, lanes)
+    active = np.zeros(batch + 6, np.uint32)
+    scores = np.empty((6, TILE), np.float32)
 
     for start in range(0, len(queries), _QUERIES_AT_A_TIME):
         count = min(batch, len(queries) - start)
@@ -99,31 +132,12 @@ def scan(
             if remaining == 0 or reaches[tile] < 0:
                 break
             for group in range(0, remaining, 6):
-                a, b, c, d, e, f = (
-                    np.uint32(active[group]),
-                    np.uint32(active[group + 1]),
-                    np.uint32(active[group + 2]),
-                    np.uint32(active[group + 3]),
-                    np.uint32(active[group + 4]),
-                    np.uint32(active[group + 5]),
-                )
-                sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = zeros
-                for factor in range(factors):
-                    items = load(tiles, tile * factors + factor, lanes)
-                    sum_a = sum_a + own[a, factor] * items
-                    sum_b = sum_b + own[b, factor] * items
-                    sum_c = sum_c + own[c, factor] * items
-                    sum_d = sum_d + own[d, factor] * items
-                    sum_e = sum_e + own[e, factor] * items
-                    sum_f = sum_f + own[f, factor] * items
-                store(scores, 0, sum_a)
-                store(scores, 1, sum_b)
-                store(scores, 2, sum_c)
-                store(scores, 3, sum_d)
-                store(scores, 4, sum_e)
-                store(scores, 5, sum_f)
-
-                for member in range(min(6, remaining - group)):
+                members = min(6, remaining - group)
+                if members == 1:
+                    _score_one(own, active[group], tiles, tile, lanes, scores)
+                else:
+                    _score_six(own, active[group:], tiles, tile, lanes, scores)
+                for member in range(members):
                     slot = active[group + member]
                     passed = at_least(load(scores, member, lanes), thresholds[slot])
                     if passed:

@@ -58,7 +58,7 @@ def _pair_rows(comm: Comm, dataset: Dataset) -> Iterator[pa.Table]:
     for start, stop in batches(comm, len(pairs), 1):
         columns = {
             "user": dataset.users.typed(take(dataset.users.local, users[start:stop])),
-            "item": dataset.items.typed(dataset.items.texts(comm, pairs.items[start:stop])),
+            "item": dataset.items.names(comm, pairs.items[start:stop]),
         }
         if pairs.values is not None:
             columns["value"] = arrow_numbers(pairs.values[start:stop])

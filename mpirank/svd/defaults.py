@@ -1,7 +1,7 @@
 """The SVD's default settings, as rules of the data's shape. docs/svd.md says how they were chosen."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,9 +24,8 @@ def resolve(given: SVDSettings, shape: Shape) -> Resolved:
     wanted = shape.items**0.85 / 32 * min(1, shape.pairs / shape.users / 22)
     factors = min(given.factors or min(256, max(8, 8 * round(wanted / 8))), shape.users, shape.items)
     oversample = default_oversample(factors) if given.oversample is None else given.oversample
-    return Resolved(
-        **given.as_dict() | {"factors": factors, "oversample": min(oversample, shape.items - factors)}
-    )
+    oversample = min(oversample, shape.items - factors)
+    return replace(Resolved(**given.as_dict()), factors=factors, oversample=oversample)
 
 
 def default_shift(comm: Comm, user_counts: np.ndarray, item_counts: np.ndarray) -> float:

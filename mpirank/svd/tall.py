@@ -51,7 +51,7 @@ def householder_r(rows: np.ndarray) -> np.ndarray:
 
 def stacked_r(upper: np.ndarray, lower: np.ndarray) -> np.ndarray:
     """The R, with no negative number on its diagonal, of one matrix on top of another."""
-    triangle = np.linalg.qr(np.vstack([upper, lower]), mode="r")
+    triangle: Any = np.linalg.qr(np.vstack([upper, lower]), mode="r")
     return triangle * np.where(triangle.diagonal() < 0, -1, 1)[:, None]
 
 

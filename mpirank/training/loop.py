@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from mpirank.comm.machine import peak_memory_bytes
 from mpirank.data.dataset import Dataset
 from mpirank.data.hashing import fingerprint
 from mpirank.data.model import Model
-from mpirank.data.trainer import State, Trainer
+from mpirank.data.trainer import RefinableTrainer, State, Trainer
 from mpirank.settings import PopularSettings, Settings
 from mpirank.training import methods
 from mpirank.training.checkpointing import Checkpointer, CheckpointRule
@@ -84,7 +84,7 @@ class _Training:
 
         self._meter = _Meter(comm)
         self._history: list[dict[str, float]] = []
-        self._trainer: Any = methods.make_trainer(comm, seen, settings)
+        self._trainer = methods.make_trainer(comm, seen, settings)
         self._counts = self._trainer.item_counts
         self._validator = None
         if run.valid:
@@ -99,7 +99,7 @@ class _Training:
         if earlier and self._checkpointer:
             self._restore(self._checkpointer.load())
         elif run.init:
-            self._trainer.start_from(run.init)
+            cast(RefinableTrainer, self._trainer).start_from(run.init)
 
     def _identify(self) -> dict[str, Any]:
         comm, run = self._comm, self._run
@@ -132,8 +132,9 @@ class _Training:
         comm, trainer, validator = self._comm, self._trainer, self._validator
         for figures in trainer.steps():
             if validator and validator.is_due(trainer.done):
+                users, items = cast(RefinableTrainer, trainer).vectors()
                 figures[validator.metric] = validator.check(
-                    comm, trainer.done, self._model(*trainer.vectors(), {})
+                    comm, trainer.done, self._model(users, items, {})
                 )
             self._history.append(figures)
             if self._run.on_step:

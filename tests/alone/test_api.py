@@ -74,6 +74,8 @@ def test_ids_in_any_container():
     ):
         assert model.recommend(ids, k=2).equals(expected)
     assert model.recommend(7, k=2).equals(expected[:2])
+    assert model.recommend(["7"], k=99).equals(model.recommend((7,), k=99))
+    assert len(fit(scipy.sparse.csr_array(np.ones((2, 2)))).recommend(0)) == 0
     assert model.recommend([7, "007"], k=1).select(["user", "source"]).to_pydict() == {
         "user": ["7", "007"],
         "source": ["model", "popular"],
