@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpirank.bpr.sampler import Triplets
+from mpirank.bpr.sampler import Triplets, fresh_candidates
 from mpirank.jit.compiling import inlined, kernel
 from mpirank.jit.vectors import Lanes, choose, dot, load, prefetch_row, store
 
@@ -42,6 +42,30 @@ def _pull(margin: Any) -> Any:
 
 
 @kernel
+def put_hardest_first(
+    user_vectors: np.ndarray, item_vectors: np.ndarray, lanes: Lanes, triplets: Triplets, count: int
+) -> None:
+    """Move each triplet's highest-scoring candidate to its first place.
+
+    Done for a whole batch before its steps, so that no score has to wait for a step.
+    """
+    users, _, candidates = triplets
+    for triplet in range(count):
+        ahead = np.uint32(min(triplet + _AHEAD, count - 1))
+        prefetch_row(user_vectors, users[ahead], lanes)
+        for candidate in range(fresh_candidates(candidates.shape[1])):
+            prefetch_row(item_vectors, candidates[ahead, candidate], lanes)
+        user = load(user_vectors, users[triplet], lanes)
+        hardest, highest = candidates[triplet, 0], np.float32(-np.inf)
+        for candidate in range(candidates.shape[1]):
+            row = candidates[triplet, candidate]
+            score = dot(user, load(item_vectors, row, lanes))
+            hardest = choose(score > highest, row, hardest)
+            highest = score if score > highest else highest
+        candidates[triplet, 0] = hardest
+
+
+@kernel
 def update(
     user_vectors: np.ndarray,
     item_vectors: np.ndarray,
@@ -50,7 +74,7 @@ def update(
     count: int,
     rates: Rates,
 ) -> tuple[float, int]:
-    """Train on the first `count` triplets, each against its highest candidate, one step after another.
+    """Train on the first `count` triplets, each against its first candidate, one step after another.
 
     With a strand's length L = ceil(count / STRANDS), the order is 0, L, 2L, ..., 1, L + 1, 2L + 1, ...
     Gives the summed loss of a sample of them, and the sample's size.
@@ -67,14 +91,6 @@ def update(
 
             user_row, positive_row, negative_row = users[triplet], positives[triplet], candidates[triplet, 0]
             user = load(user_vectors, user_row, lanes)
-            if candidates.shape[1] > 1:
-                highest = np.float32(-np.inf)
-                for candidate in range(candidates.shape[1]):
-                    row = candidates[triplet, candidate]
-                    score = dot(user, load(item_vectors, row, lanes))
-                    negative_row = choose(score > highest, row, negative_row)
-                    highest = score if score > highest else highest
-
             positive, negative = (
                 load(item_vectors, positive_row, lanes),
                 load(item_vectors, negative_row, lanes),

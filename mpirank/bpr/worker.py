@@ -3,7 +3,7 @@
 import numpy as np
 
 from mpirank.bpr.sampler import Scratch, Triplets, draw_triplets, make_buffers, plan_visits
-from mpirank.bpr.update import Rates, update
+from mpirank.bpr.update import Rates, put_hardest_first, update
 from mpirank.data.blocks import Block, BlockedPairs
 from mpirank.data.dealing import Dealing
 from mpirank.data.pairs import Pairs
@@ -49,6 +49,8 @@ def _train(
     loss, sampled, trained = 0.0, 0, 0
     while len(visits):
         used, count = draw_triplets(first, second, second_row, crosses, visits, scratch, triplets)
+        if triplets.candidates.shape[1] > 1:
+            put_hardest_first(user_vectors, held, lanes, triplets, count)
         batch_loss, batch_sampled = update(user_vectors, held, lanes, triplets, count, rates)
         visits, loss, sampled, trained = (
             visits[used:],

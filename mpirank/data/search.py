@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mpirank.jit.compiling import inlined, kernel
+from mpirank.jit.compiling import allocating_kernel, inlined
 
 
 @inlined
@@ -14,7 +14,7 @@ def _compare(left: np.ndarray, right: np.ndarray, numeric: bool) -> int:
     return len(left) - len(right)
 
 
-@kernel
+@allocating_kernel
 def count_up_to(
     offsets: np.ndarray, utf8: np.ndarray, asked_offsets: np.ndarray, asked_utf8: np.ndarray, numeric: bool
 ) -> np.ndarray:
@@ -33,7 +33,7 @@ def count_up_to(
     return counts
 
 
-@kernel
+@allocating_kernel
 def positions(
     offsets: np.ndarray,
     utf8: np.ndarray,

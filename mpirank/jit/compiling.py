@@ -68,9 +68,12 @@ def _announce() -> None:
     logging.getLogger("mpirank").info("compiling kernels for this CPU; later runs will reuse them")
 
 
-def kernel(function: F) -> F:
-    """Compile on first use and keep the result on disk. Kernels release the GIL, so threads can be ranks."""
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+def kernel(function: F, allocates: bool = False) -> F:
+    """Compile on first use and keep the result on disk. Kernels release the GIL, so threads can be ranks.
+
+    Unless it allocates, a kernel does not count references to its arrays, which takes atomic instructions.
+    """
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=allocates)(function)
     users_own, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(CACHE_FOLDER)
     try:
         compiled._cache = _SharedCache(function)
@@ -79,8 +82,12 @@ def kernel(function: F) -> F:
     return compiled
 
 
+def allocating_kernel(function: F) -> F:
+    return kernel(function, allocates=True)
+
+
 def inlined(function: F) -> F:
-    """A helper that is compiled into the kernels that call it. It cannot allocate, so it counts no references."""
+    """A helper that is compiled into the kernels that call it."""
     return numba.njit(
         error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
     )(function)

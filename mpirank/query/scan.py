@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite.binding import get_host_cpu_features
 
-from mpirank.jit.compiling import inlined, kernel
+from mpirank.jit.compiling import allocating_kernel, inlined
 from mpirank.jit.vectors import GROUP, Lanes, at_least, load, lowest_bit, store, zeros
 
 # Six queries by one tile of items must fit in the vector registers.
@@ -91,7 +91,7 @@ def _score_six(
     store(scores, 5, sum_f)
 
 
-@kernel
+@allocating_kernel
 def scan(
     queries: np.ndarray,
     barred: tuple[np.ndarray, np.ndarray],

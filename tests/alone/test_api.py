@@ -159,10 +159,10 @@ assert "mpi4py.MPI" not in sys.modules
     subprocess.run([sys.executable, "-c", script], check=True, timeout=100)
 
 
-@pytest.mark.parametrize(("skew", "items_share", "users_share"), [(0, 0.13, 0.1), (1, 0.5, 0.39)])
+@pytest.mark.parametrize(("skew", "items_share", "users_share"), [(0, 0.11, 0.1), (1, 0.52, 0.38)])
 def test_the_generated_log_has_its_size_and_skew(skew, items_share, users_share):
-    recipe = LogRecipe(users=6000, items=3500, interactions=200_000, skew=skew)
+    recipe = LogRecipe(users=6000, items=3500, interactions=575_000, skew=skew)
     log = pa.concat_tables(generate(alone(), recipe)).to_pandas()
-    assert (len(log.drop_duplicates(["user", "item"])), log["user"].nunique()) == (200_000, 6000)
+    assert (len(log.drop_duplicates(["user", "item"])), log["user"].nunique()) == (575_000, 6000)
     assert log["item"].value_counts(normalize=True)[:350].sum() == pytest.approx(items_share, abs=0.03)
     assert log["user"].value_counts(normalize=True)[:600].sum() == pytest.approx(users_share, abs=0.03)

@@ -4,7 +4,7 @@ import scipy.sparse
 import scipy.stats
 
 from mpirank.bpr.sampler import Triplets, draw_triplets, make_buffers, plan_visits
-from mpirank.bpr.update import STRANDS, Rates, update
+from mpirank.bpr.update import STRANDS, Rates, put_hardest_first, update
 from mpirank.comm.threads import alone
 from mpirank.data.blocks import BlockedPairs
 from mpirank.data.dealing import Dealing
@@ -37,7 +37,7 @@ def test_the_kernel_equals_plain_numpy_steps(factors, negatives):
     p, q, length = users.astype(float), items.astype(float), -(-count // STRANDS)
     for triplet in sorted(range(count), key=lambda index: index % length):
         u, i, candidates = (column[triplet] for column in columns)
-        j = candidates[np.argmax(q[candidates] @ p[u])]
+        j = candidates[np.argmax(items[candidates] @ users[u])]  # by the vectors before the batch
         pull = 1 - 1 / (1 + np.exp(-p[u] @ (q[i] - q[j])))
         p[u], q[i], q[j] = (
             p[u] + rate * (pull * (q[i] - q[j]) - user_decay * p[u]),
@@ -50,14 +50,9 @@ def test_the_kernel_equals_plain_numpy_steps(factors, negatives):
             [rate, rate, *(1 - rate * decay for decay in (user_decay, positive_decay, negative_decay))]
         )
     )
-    update(
-        users,
-        items,
-        lanes_of(users),
-        Triplets(*(column.astype(np.uint32) for column in columns)),
-        count,
-        rates,
-    )
+    triplets = Triplets(*(column.astype(np.uint32) for column in columns))
+    put_hardest_first(users, items, lanes_of(users), triplets, count)
+    update(users, items, lanes_of(users), triplets, count, rates)
     np.testing.assert_allclose(users, p, atol=3e-5)
     np.testing.assert_allclose(items, q, atol=3e-5)
 
