@@ -29,6 +29,7 @@ checkpoint_wanted = threading.Event()
 
 _AGREEMENT_SECONDS = 0.5  # how long a failing rank waits to learn who else is failing
 _DEFERENCE_SECONDS = 2.0  # how long it then leaves to the rank that should speak and end the job
+_FINALIZING_SECONDS = 4
 
 
 def run(place: Place, work: Callable[["Comm"], None], seconds: float | None = None) -> NoReturn:
@@ -150,7 +151,7 @@ class _Job:
         with suppress(OSError):
             sys.stdout.flush()
         # What the failure left open, such as a shared file, may never close.
-        threading.Timer(_DEFERENCE_SECONDS, os._exit, [status]).start()
+        signal.alarm(_FINALIZING_SECONDS)
         failing.finalize()
         os._exit(status)
 

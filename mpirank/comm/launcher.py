@@ -98,6 +98,7 @@ def rank_environment(ranks: int) -> dict[str, str]:
         "OMPI_MCA_hwloc_base_binding_policy": "none",
         "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
         "PRTE_MCA_hwloc_default_binding_policy": "none",
+        "OMPI_MCA_btl": "^tcp",  # one machine needs no network, and Open MPI complains of odd ones
     }
     if ranks > usable_cpus():
         defaults |= {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OMPI_MCA_mpi_yield_when_idle": "1"}

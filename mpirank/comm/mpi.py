@@ -109,7 +109,8 @@ def wrap(communicator: Any) -> MpiComm:
     """Collective. Works on a duplicate, made once, so that our messages never meet the caller's own."""
     if not isinstance(communicator, MPI.Intracomm):
         raise InputError(f"comm must be an mpi4py communicator, not {type(communicator).__name__}")
-    if (duplicate := communicator.Get_attr(_duplicate_key())) is None:
+    duplicate: Any = communicator.Get_attr(_duplicate_key())
+    if duplicate is None:
         communicator.Set_attr(_duplicate_key(), duplicate := communicator.Dup())
     return MpiComm(duplicate)
 

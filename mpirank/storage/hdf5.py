@@ -27,6 +27,7 @@ WriteRows = Callable[[str, int, np.ndarray], None]  # collective: an array's nam
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _ROOM_FOR_METADATA = 2**16
+_OPEN_FOR_MPIO: dict[Path, object] = {}
 
 
 def has_mpio() -> bool:
@@ -90,10 +91,12 @@ def _writer(comm: Comm, path: Path, shapes: Shapes, offsets: dict[str, int]) -> 
                     part = rows[first : first + step]
                     arrays[name][start + first : start + first + len(part)] = part
 
+        # Closing is collective, so a rank that fails must not close, not even by dropping its last reference.
+        _OPEN_FOR_MPIO[path] = file, arrays
         yield write_by_mpio
-        # Both are collective, so they must not run while only this rank is failing.
         file.flush()
         file.close()
+        del _OPEN_FOR_MPIO[path]
     else:
         with comm.shared_file(path) as write_at:
 
