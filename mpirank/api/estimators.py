@@ -123,4 +123,11 @@ def load(path: FilePath, *, comm: Any = None) -> BPR | SVD | Popular:
     model = load_model(group, Path(path))
     kinds: list[type[BPR | SVD | Popular]] = [BPR, SVD, Popular]
     kind = next(kind for kind in kinds if kind.method == model.settings.method)
-    return kind(**model.settings.as_dict())._adopt(group, model, [])
+    params = model.settings.as_dict()
+    # Left as they were resolved, the three separate regularizers would defeat a later set_params(regularization=).
+    params |= {
+        name: None
+        for name in params
+        if name.endswith("_regularization") and params[name] == params["regularization"]
+    }
+    return kind(**params)._adopt(group, model, [])

@@ -26,6 +26,7 @@ from mpirank.jit.vectors import padded_width, padded_zeros
 _FOLD_IN_PASSES = 20
 _FIRST_LENGTH = 0.3  # of a vector before training
 _SMALLEST_GOOD_BLOCK = 30
+_COLLAPSED = (_FIRST_LENGTH / 10) ** 2  # mean squared length
 _HOPELESS_LOSS = 10  # a coin toss has 0.69
 _USERS, _ITEMS = 1, 2  # keys of their random streams
 
@@ -171,6 +172,12 @@ class BPRTrainer:
             )
         ):
             raise Diverged(self.settings, self.done)
+        if self._triplets and self._comm.total(float(np.vdot(self._users, self._users))) < _COLLAPSED * len(
+            self._dataset.users
+        ):
+            self._comm.warn(
+                "the vectors have shrunk to almost nothing: lower the regularization or the negatives"
+            )
         imbalance = self._busiest * self._comm.size / max(self._triplets, 1)
         return users, items, {"triplets": self._triplets, "imbalance": imbalance}
 

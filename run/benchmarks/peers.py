@@ -1,5 +1,7 @@
 """Other libraries' trainers behind one interface."""
 
+import warnings
+
 import cornac
 import implicit
 import numpy as np
@@ -7,6 +9,8 @@ from harness import CORES
 from threadpoolctl import threadpool_limits
 
 import mpirank
+
+warnings.filterwarnings("ignore", "Model is already fitted")  # cornac, which does carry on from its vectors
 
 
 class Implicit:

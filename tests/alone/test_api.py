@@ -120,6 +120,12 @@ def test_wrong_calls_raise_with_the_cause(call, message):
         call()
 
 
+def test_a_loaded_model_can_be_refitted_with_another_regularization(tmp_path):
+    fit(MATRIX).save(tmp_path / "model.h5")
+    model = mpirank.load(tmp_path / "model.h5").set_params(regularization=0.001).fit(MATRIX)
+    assert model.info()["settings"]["user_regularization"] == 0.001
+
+
 def test_a_model_is_not_saved_over_its_data(tmp_path):
     pd.DataFrame(COLUMNS).to_csv(log := tmp_path / "log.csv", index=False)
     with pytest.raises(mpirank.InputError, match="also an input"):

@@ -109,6 +109,13 @@ def test_it_learns_the_planted_tastes(comm):
     assert model.facts["history"][-1]["loss"] < model.facts["history"][0]["loss"]
 
 
+def test_vectors_that_collapse_are_pointed_out(comm, caplog):
+    trained(comm, likes(60, 200), epochs=30)
+    assert "shrunk" not in caplog.text
+    trained(comm, likes(60, 200), epochs=30, regularization=1)
+    assert ("shrunk" in caplog.text) == (comm.rank == 0)
+
+
 def test_divergence_stops_with_advice(comm):
     with pytest.raises(MpirankError, match=r"diverged.*lower the learning rate"):
         trained(comm, likes(60, 47), learning_rate=30, regularization=0)
