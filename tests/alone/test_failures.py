@@ -10,6 +10,9 @@ from contextlib import suppress
 
 import pytest
 
+from mpirank.comm import memory
+from mpirank.comm.threads import alone
+from mpirank.errors import MpirankError
 from tests.jobs import Job, contents, finished, injecting, on_ranks, small_dataset
 from tests.support import PROGRAM
 
@@ -145,9 +148,9 @@ def test_a_terminal_gets_a_bar_with_messages_on_lines_of_their_own(data, tmp_pat
 
 def test_usr1_gives_a_checkpoint_and_the_rerun_gives_the_same_bits(data, tmp_path):
     whole, resumed = tmp_path / "whole.h5", tmp_path / "resumed.h5"
-    options = ["--epochs", 100, "--negatives", 128, "--stop-on-usr1"]
+    options = ["--epochs", 300, "--negatives", 128, "--stop-on-usr1"]
     _, log = finished(training(data, whole, *options))
-    assert len(re.findall(r"^epoch \d+/100  loss 0\.\d+  [\d:]+ left$", log, re.MULTILINE)) == 10
+    assert len(re.findall(r"^epoch \d+/300  loss 0\.\d+  [\d:]+ left$", log, re.MULTILINE)) == 10
     assert "\x1b" not in log
     assert "\r" not in log
 
@@ -161,7 +164,7 @@ def test_usr1_gives_a_checkpoint_and_the_rerun_gives_the_same_bits(data, tmp_pat
         assert not resumed.exists()
 
     _, log = finished(training(data, resumed, *options))
-    assert int(re.search(r"resuming after epoch (\d+)", log)[1]) >= 10
+    assert int(re.search(r"resuming after epoch (\d+)", log)[1]) >= 30
     assert contents(resumed) == contents(whole)
     assert sorted(os.listdir(tmp_path)) == ["resumed.h5", "whole.h5"]
 
@@ -183,6 +186,22 @@ def test_a_job_too_big_for_memory_names_the_ranks_that_it_needs(tmp_path):
     assert float(free) < 1500 / 1024 / 2 < float(needed)
     assert int(ranks) == pytest.approx(2 * float(needed) / float(free), abs=1.2)
     assert messages.count("error") == 1
+
+
+@pytest.mark.parametrize(
+    ("membership", "limit"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/job/step", "memory/job/memory.limit_in_bytes")],
+)
+def test_the_limit_of_an_enclosing_control_group_counts(tmp_path, monkeypatch, membership, limit):
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
+    (tmp_path / "membership").write_text(membership)
+    (tmp_path / limit).parent.mkdir(parents=True)
+    (tmp_path / limit).write_text("max\n")
+    memory.check_memory(alone(), 2**27)
+    (tmp_path / limit).write_text(f"{2**26}\n")
+    with pytest.raises(MpirankError, match="this job needs"):
+        memory.check_memory(alone(), 2**27)
 
 
 def test_only_abandoned_partial_files_are_cleared_away(tmp_path):

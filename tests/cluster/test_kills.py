@@ -38,7 +38,7 @@ if "PMI_RANK" in os.environ:
 
 
 def training(launcher, data, model, *options):
-    settings = ["--factors", 16, "--epochs", 100, "--negatives", 64]
+    settings = ["--factors", 16, "--epochs", 400, "--negatives", 64]
     return on_ranks(launcher, 2, "train", "bpr", data, "-o", model, *settings, *options)
 
 

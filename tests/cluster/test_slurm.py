@@ -42,7 +42,7 @@ SlurmdLogFile={folder}/slurmd.log
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=8 RealMemory=64000
 PartitionName=debug Nodes=ALL Default=YES State=UP
 """
-LONG = ["--factors", 16, "--epochs", 200, "--negatives", 256]
+LONG = ["--factors", 16, "--epochs", 500, "--negatives", 256]
 
 
 class Slurm:
@@ -77,8 +77,6 @@ class Slurm:
 
         def ended():
             facts = self.facts(job)
-            if facts["Reason"] == "BeginTime":  # Slurm holds a requeued job back for a while
-                self.run("scontrol", "update", f"job={job}", "StartTime=now")
             return facts["JobState"] not in ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING") and facts
 
         facts = wait_for(ended, 2 * PATIENCE, pause=0.3)
