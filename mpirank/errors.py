@@ -11,3 +11,7 @@ class InputError(MpirankError, ValueError):
     """A wrong call or bad input. The message names the cause and, where there is one, the cure."""
 
     exit_status = 2
+
+
+class NothingLeft(InputError):
+    """A log was read, and its rules dropped every row."""

@@ -132,8 +132,10 @@ class SplitRule(Settings):
 
     def __post_init__(self) -> None:
         self.by = self.by or ("time" if self.at else "random")
-        if self.at and (self.fraction or self.by != "time"):
-            raise InputError("a split at a date is by time, and takes no fraction")
+        if self.at and self.by != "time":
+            raise InputError(f"a split at a date is by time, not by {self.by}")
+        if self.at and self.fraction:
+            raise InputError("give a date or a fraction, not both")
 
     @property
     def needs_times(self) -> bool:

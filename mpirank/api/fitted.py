@@ -2,7 +2,8 @@
 
 import numbers
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,11 +18,14 @@ from mpirank.data.ids import texts_of
 from mpirank.data.model import Model
 from mpirank.errors import InputError
 from mpirank.evaluation import scoring
+from mpirank.ingest.histories import read_history, rows_as_log
 from mpirank.ingest.inputs import check_options_apply, options_from, read_data
+from mpirank.ingest.options import ReadOptions
 from mpirank.query.answers import Answerer, Question
 from mpirank.query.filters import IdList
 from mpirank.storage.exports import export_vectors
 from mpirank.storage.models import describe_model, save_model
+from mpirank.storage.names import check_hdf5_name
 from mpirank.storage.outputs import check_outputs
 
 Id = str | int
@@ -51,6 +55,8 @@ def _id_list(comm: Comm, ids: Ids | None, name: str) -> IdList | None:
     if ids is None:
         return None
     with comm.together():
+        if len(getattr(ids, "shape", ())) > 1:
+            raise InputError(f"`{name}` takes one column of ids, not a table")
         names = [ids] if isinstance(ids, str | bytes) or not isinstance(ids, Iterable) else ids
         return IdList(texts_of(list(dict.fromkeys(map(_text_of, names)))), f"`{name}`")
 
@@ -80,16 +86,14 @@ class Fitted:
     def _model(self) -> Model:
         return self._parts()[1].model
 
-    def _read(self, reading: dict[str, Any], **sources: Any) -> list[Dataset | None]:
-        comm, options = self._parts()[0], options_from(reading)
-        check_options_apply(options, *sources.values())
-        datasets: list[Dataset | None] = []
-        for name, source in sources.items():
-            given = any(comm.allgather(source is not None))
-            datasets.append(dataset := read_data(comm, source, options, ["values"]) if given else None)
-            if dataset:
-                scoring.point_out_other_rules(comm, self._model.seen, dataset, f"{name} data")
-        return datasets
+    def _read(
+        self, read: Callable[..., Dataset], source: Any, options: ReadOptions, name: str
+    ) -> Dataset | None:
+        comm = self._parts()[0]
+        if not any(comm.allgather(source is not None)):
+            return None
+        scoring.point_out_other_rules(comm, self._model.seen, dataset := read(comm, source, options), name)
+        return dataset
 
     def recommend(
         self,
@@ -106,7 +110,7 @@ class Fitted:
         """The best k unseen items, as the columns user, item, rank and score.
 
         The users are those named, or else those of `history`, or else all. A history is any data that `fit`
-        takes; its users are folded in. With `users` or `history`, a column `source` says whether a list came
+        takes; its users are folded in; a matrix has a row for each of `users`. With `users` or `history`, a column `source` says whether a list came
         from the "model", from the "history", or is the "popular" one.
         """
         comm, answerer = self._parts(ranks)
@@ -116,8 +120,15 @@ class Fitted:
                 table = answerer.recommend_one(comm, _text_of(user), k)
                 if table is not None:
                     return table
-        (folded,) = self._read(reading, history=history)
-        question = _question(comm, k, _id_list(comm, users, "users"), only, exclude)
+        question, options = (
+            _question(comm, k, _id_list(comm, users, "users"), only, exclude),
+            options_from(reading),
+        )
+        check_options_apply(options, history)
+        with comm.together():
+            if hasattr(history, "tocoo"):
+                history = rows_as_log(history, question.about.texts if question.about else None)
+        folded = self._read(read_history, history, options, "history")
         return _joined(list(answerer.recommend(comm, question, folded, keep_seen)))
 
     def similar_items(
@@ -162,7 +173,12 @@ class Fitted:
     ) -> dict[str, float]:
         """Ranking metrics on held-out pairs, such as "ndcg@10". `test` is any data that `fit` takes."""
         (comm, answerer), ks = self._parts(ranks), scoring.checked_ks(k)
-        held_out, folded = self._read(reading, test=test, history=history)
+        options, read = options_from(reading), partial(read_data, columns=["values"])
+        check_options_apply(options, test, history)
+        held_out, folded = (
+            self._read(read, test, options, "test data"),
+            self._read(read, history, options, "history"),
+        )
         if held_out is None:
             raise InputError("there is no test data")
         return scoring.evaluate(comm, answerer.model, held_out, ks, folded)
@@ -171,6 +187,7 @@ class Fitted:
         """Write the model as one HDF5 file, which `load` and every command read on any number of ranks."""
         comm = self._parts()[0]
         check_outputs(comm, [Path(path)], self._files)
+        check_hdf5_name(comm, Path(path), "model")
         save_model(comm, Path(path), self._model)
 
     def export(self, folder: FilePath) -> None:

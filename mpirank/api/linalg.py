@@ -12,7 +12,7 @@ from mpirank.data.pairs import Pairs
 from mpirank.data.share import Share
 from mpirank.errors import InputError
 from mpirank.ingest.matrices import check_matrix, pairs_of
-from mpirank.settings import SVDSettings
+from mpirank.settings import MAX_FACTORS, SVDSettings, check_number
 from mpirank.svd.products import RingMatrix
 from mpirank.svd.rsvd import RandomizedSVD, default_oversample, memory_needed
 from mpirank.svd.tsqr import orthonormalise
@@ -68,7 +68,12 @@ def rsvd(
     """
     ranks, group = checked_ranks(ranks, comm), group_of(comm)
     settings = SVDSettings.checked(
-        {"factors": k or 0, "oversample": oversample, "iterations": iterations, "seed": seed}
+        {
+            "factors": check_number("k", k, int, 1, MAX_FACTORS),
+            "oversample": oversample,
+            "iterations": iterations,
+            "seed": seed,
+        }
     )
     check_matrix(group, local_rows)
     pairs, columns = pairs_of(local_rows, _working_type(group, local_rows.dtype)), local_rows.shape[1]

@@ -34,13 +34,15 @@ def resolve(given: BPRSettings, shape: Shape, ranks: int, warm: bool = False) ->
     regularization = given.regularization
     if regularization is None:
         regularization = _within(0.005, 0.027 * (400_000 / shape.pairs) ** (1 / 3), 0.06)
-    epochs = round(_within(24, 60 * (5_000_000 / shape.pairs) ** 0.3, 60) / (4 if warm else 1))
-    whole_cycles = math.ceil(epochs / Schedule(ranks).cycle) * Schedule(ranks).cycle
+    for_small, for_large = (50_000 / shape.pairs) ** 0.7, (5_000_000 / shape.pairs) ** 0.3
+    epochs = round(_within(24, 60 * max(for_small, min(1, for_large)), 200) / (4 if warm else 1))
+    # A warm start keeps to its quarter; its vectors have met the other strata already.
+    whole_cycles = epochs if warm else math.ceil(epochs / Schedule(ranks).cycle) * Schedule(ranks).cycle
     defaults: dict[str, Any] = {
         "factors": 128 if shape.items >= 20_000 and shape.pairs >= 200_000 else 64,
         "epochs": whole_cycles if whole_cycles <= 1.25 * epochs else epochs,
         "negatives": round(_within(2, negatives, 48)),
-        "learning_rate": _within(0.05, 0.065 * (shape.items / 3500) ** 0.3, 0.15),
+        "learning_rate": _within(0.05, 0.065 * (shape.items / 3500) ** 0.3, 0.15) / (2 if warm else 1),
         "regularization": regularization,
         "user_regularization": regularization,
         "positive_regularization": regularization,

@@ -154,7 +154,7 @@ class BPRTrainer:
             (self._dataset.users, model.seen.users, state.users["factors"], model.user_vectors),
             (self._dataset.items, model.seen.items, state.items["factors"], model.item_vectors),
         ):
-            indexes = theirs.find(comm, ours.local)
+            indexes = theirs.match(comm, ours.local)
             vectors[indexes >= 0] = theirs.share.fetch(comm, earlier, indexes[indexes >= 0])
             found.append(comm.total(int((indexes >= 0).sum())))
         if not found[1]:

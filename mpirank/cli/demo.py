@@ -28,10 +28,12 @@ def demo(comm: "Comm", output: Path) -> None:
     from mpirank.ingest.synthetic import generate
     from mpirank.report.findings import Entry, examine
     from mpirank.report.page import write_page
+    from mpirank.storage.names import check_suffix
     from mpirank.storage.outputs import check_outputs
     from mpirank.training.loop import Run, train
 
     check_outputs(comm, [output])
+    check_suffix(output, ".html", ".htm")
     comm.say("generating a log with planted tastes, and holding out a fifth of it")
     log = pa.concat_tables(generate(comm, LogRecipe()))
     training, test, _ = split(comm, read_data(comm, log, ReadOptions()), SplitRule())

@@ -59,7 +59,10 @@ def evaluate(
             comm, *outside.load_lists(comm, model, reading), held_out, cutoffs, known
         )
     if comm.rank == 0:
+        fate = "got the popularity list" if trained else "scored 0"
         rows = {f"@{k}": (figures, k) for k in cutoffs}
         print(
-            json.dumps(figures) if as_json else f"{metric_table(rows)}\n{users_scored(figures, cutoffs[0])}"
+            json.dumps(figures)
+            if as_json
+            else f"{metric_table(rows)}\n{users_scored(figures, cutoffs[0], fate)}"
         )

@@ -53,6 +53,8 @@ def main() -> None:
     messages.setLevel(logging.INFO if speaks else logging.WARNING)
     try:
         sys.exit(program(prog_name="mpirank", standalone_mode=False))
+    except click.Abort:
+        sys.exit("interrupted" if speaks else 1)
     except click.ClickException as error:
         if speaks:
             error.show()

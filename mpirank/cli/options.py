@@ -56,10 +56,12 @@ metric_option = click.option("--metric", default="ndcg@10", show_default=True, h
 list_options = stacked(
     click.option("-k", default=10, type=click.IntRange(1), show_default=True, help="Length of each list."),
     file_option("-o --output", "A .csv, .tsv or .parquet file.  [default: CSV on stdout]"),
-    file_option("--only", "List only these ids, one a line."),
-    file_option("--exclude", "Never list these ids, one a line."),
+    file_option("--only", "List only these ids, one a line.", multiple=True),
+    file_option("--exclude", "Never list these ids, one a line.", multiple=True),
 )
 title_options = stacked(
-    file_option("--titles", "Add titles from this table of items, which may be the log itself."),
+    file_option(
+        "--titles", "Add titles from this table of items, which may be the log itself.", multiple=True
+    ),
     click.option("--title-column", help="Which column of --titles holds them."),
 )

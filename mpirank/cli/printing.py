@@ -18,14 +18,13 @@ def metric_table(rows: dict[str, tuple[dict[str, float], int]]) -> str:
     return "\n".join(lines)
 
 
-def users_scored(figures: dict[str, float], k: int) -> str:
+def users_scored(figures: dict[str, float], k: int, fate: str) -> str:
+    """`fate` is what became of the users who have no list of their own."""
     lines = [f"{figures['users']:,} users with {figures['test_pairs']:,} new test pairs"]
     if unknown := figures["unknown_users"]:
         known = figures.get(f"known_ndcg@{k}")
         others = "" if known is None else f"; the others have ndcg@{k} {known:.4f}"
-        lines.append(
-            f"{unknown:,} of the users have no list of their own (a model gives them the popular one){others}"
-        )
+        lines.append(f"{unknown:,} of the users are unknown, and {fate}{others}")
     if unknown := figures["unknown_item_pairs"]:
         lines.append(
             f"{unknown:,} test pairs have an item that is not in the training data, and count as misses"

@@ -19,24 +19,24 @@ if TYPE_CHECKING:
 
 @click.command()
 @model_argument
-@file_option("--users", "Only for these users, one id a line, in this order.")
+@file_option("--users", "Only for these users, one id a line, in this order.", multiple=True)
 @list_options
 @file_option("--history", "Fold in this log's users, and make lists for them.", multiple=True)
 @click.option("--keep-seen", is_flag=True, help="Also list items that a user has seen.")
 @title_options
 @reading_options
-@on_ranks(lambda options: pairs_in([options["users"] or options["model"], *options["history"]]) // 4)
+@on_ranks(lambda options: pairs_in(options["users"] or [options["model"], *options["history"]]) // 4)
 def recommend(
     comm: "Comm",
     model: Path,
-    users: Path | None,
+    users: tuple[Path, ...],
     k: int,
     output: Path | None,
-    only: Path | None,
-    exclude: Path | None,
+    only: tuple[Path, ...],
+    exclude: tuple[Path, ...],
     history: tuple[Path, ...],
     keep_seen: bool,
-    titles: Path | None,
+    titles: tuple[Path, ...],
     title_column: str | None,
     reading: ReadOptions,
 ) -> None:
@@ -47,7 +47,8 @@ def recommend(
     """
     from mpirank.cli.questions import id_list, titles_for
     from mpirank.evaluation.scoring import point_out_other_rules
-    from mpirank.ingest.inputs import check_options_apply, files_of, read_data
+    from mpirank.ingest.histories import read_history
+    from mpirank.ingest.inputs import check_options_apply, files_of
     from mpirank.query.answers import Answerer, Question
     from mpirank.storage.models import load_model
     from mpirank.storage.outputs import check_outputs
@@ -57,8 +58,10 @@ def recommend(
     check_outputs(comm, [output], files_of(model, users, only, exclude, history, titles))
     check_options_apply(reading, users, only, exclude, history, titles)
     trained = load_model(comm, model)
-    if folded := read_data(comm, history, reading, ["values"]) if history else None:
+    if folded := read_history(comm, history, reading) if history else None:
         point_out_other_rules(comm, trained.seen, folded, "history")
-    about, allowed, barred = (id_list(comm, path, reading) for path in (users, only, exclude))
+    about, allowed, barred = (id_list(comm, paths, reading) for paths in (users, only, exclude))
     question = Question(k, about, allowed, barred, titles_for(comm, trained, titles, title_column, reading))
     write_table(comm, output, Answerer(trained).recommend(comm, question, folded, keep_seen))
+    if output:
+        comm.say(f"wrote {output}")

@@ -29,7 +29,7 @@ def report(
     test: tuple[Path, ...],
     k: int,
     history: tuple[Path, ...],
-    titles: Path | None,
+    titles: tuple[Path, ...],
     title_column: str | None,
     reading: ReadOptions,
 ) -> None:
@@ -40,10 +40,12 @@ def report(
     from mpirank.report.findings import Entry, examine
     from mpirank.report.page import write_page
     from mpirank.storage.models import load_model
+    from mpirank.storage.names import check_suffix
     from mpirank.storage.outputs import check_outputs
 
     say_each_message_once()
     check_outputs(comm, [output], files_of(models, test, history, titles))
+    check_suffix(output, ".html", ".htm")
     check_options_apply(reading, test, history, titles)
     names_differ = len({path.name for path in models}) == len(models)
     entries = []

@@ -20,21 +20,21 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("side", type=click.Choice(["items", "users"]))
 @model_argument
-@file_option("--ids", "Only for these ids, one a line, in this order.")
+@file_option("--ids", "Only for these ids, one a line, in this order.", multiple=True)
 @list_options
 @title_options
 @reading_options
-@on_ranks(lambda options: pairs_in([options["ids"] or options["model"]]) // 4)
+@on_ranks(lambda options: pairs_in(options["ids"] or [options["model"]]) // 4)
 def similar(
     comm: "Comm",
     side: str,
     model: Path,
-    ids: Path | None,
+    ids: tuple[Path, ...],
     k: int,
     output: Path | None,
-    only: Path | None,
-    exclude: Path | None,
-    titles: Path | None,
+    only: tuple[Path, ...],
+    exclude: tuple[Path, ...],
+    titles: tuple[Path, ...],
     title_column: str | None,
     reading: ReadOptions,
 ) -> None:
@@ -52,6 +52,8 @@ def similar(
     check_table_name(output)
     check_outputs(comm, [output], files_of(model, ids, only, exclude, titles))
     trained = load_model(comm, model)
-    about, allowed, barred = (id_list(comm, path, reading) for path in (ids, only, exclude))
+    about, allowed, barred = (id_list(comm, paths, reading) for paths in (ids, only, exclude))
     question = Question(k, about, allowed, barred, titles_for(comm, trained, titles, title_column, reading))
     write_table(comm, output, Answerer(trained).similar(comm, side, question))
+    if output:
+        comm.say(f"wrote {output}")

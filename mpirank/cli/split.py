@@ -45,9 +45,9 @@ def split(
     rule, outputs = SplitRule.checked(given), present(train, test, history)
     if (rule.by == "users") != (history is not None):
         raise InputError("--by users and --history FILE go together")
-    for path in outputs:
-        check_data_name(path)
     check_outputs(comm, outputs, files_of(data))
+    for path in outputs:
+        check_data_name(comm, path)
     check_options_apply(reading, data)
     dataset = read_data(comm, data, reading, ["values", "times" if rule.needs_times else "times if any"])
     for path, part in zip(outputs, splits.split(comm, dataset, rule), strict=False):

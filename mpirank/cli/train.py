@@ -92,9 +92,11 @@ def _train(
     **flags: Any,
 ) -> None:
     from mpirank.cli.progress import progress
+    from mpirank.evaluation.metrics import cutoff_of
     from mpirank.ingest.inputs import check_options_apply, files_of, read_data
     from mpirank.storage.configs import read_config
     from mpirank.storage.models import load_model, save_model
+    from mpirank.storage.names import check_hdf5_name
     from mpirank.storage.outputs import check_outputs
     from mpirank.training import loop
     from mpirank.training.checkpointing import CheckpointRule
@@ -105,6 +107,8 @@ def _train(
         output.with_name(f"{output.name}.checkpoint"), checkpoint_every, resume, stop_on_usr1
     )
     check_outputs(comm, [output, rule.path], files_of(data, valid, init, config))
+    check_hdf5_name(comm, output, "model")
+    cutoff_of(metric)
     check_options_apply(reading, data, valid)
     dataset = read_data(comm, data, reading, columns_for(settings))
     held_out = read_data(comm, valid, reading, ["values"]) if valid else None

@@ -75,8 +75,9 @@ def _tune(
     **flags: Any,
 ) -> None:
     from mpirank.evaluation import scoring, splits
-    from mpirank.evaluation.validation import cutoff_of
+    from mpirank.evaluation.metrics import cutoff_of
     from mpirank.ingest.inputs import check_options_apply, files_of, read_data
+    from mpirank.storage.names import check_suffix
     from mpirank.storage.outputs import check_outputs
     from mpirank.training.methods import columns_for
     from mpirank.tuning import search
@@ -92,6 +93,7 @@ def _tune(
         raise InputError("--history goes with --valid; a split by users makes its own")
     cutoff_of(metric)
     check_outputs(comm, [output, search.journal_of(output)], files_of(data, valid, history))
+    check_suffix(output, ".toml")
     check_options_apply(reading, data, valid, history)
     dataset = read_data(comm, data, reading, columns_for(pinned) + ("times",) * rule.needs_times)
     if valid:

@@ -11,8 +11,10 @@ import pyarrow as pa
 from mpirank.comm.base import Comm
 from mpirank.comm.route import Route, arrow_numbers, take
 from mpirank.data.share import Share
+from mpirank.errors import InputError
 
 UNKNOWN = -1
+_SPELLINGS_TRIED = 100
 
 
 def text_array(offsets: np.ndarray, utf8: np.ndarray | bytes) -> pa.LargeStringArray:
@@ -66,10 +68,25 @@ class Ids:
         )
         return route.reply(find_here(route.send(texts)))
 
+    def match(self, comm: Comm, texts: pa.LargeStringArray) -> np.ndarray:
+        """Collective. Like `find`, but refuses texts that are our ids but for a `.0`, which pandas adds and drops."""
+        indexes = self.find(comm, texts)
+        if any(comm.allgather(bool((indexes >= 0).any()))):
+            return indexes
+        unknown = texts[:_SPELLINGS_TRIED].to_pylist()
+        respelled = [text.removesuffix(".0") if text.endswith(".0") else f"{text}.0" for text in unknown]
+        found = np.flatnonzero(self.find(comm, texts_of(respelled)) >= 0)
+        for examples in comm.allgather([(unknown[place], respelled[place]) for place in found[:1]]):
+            for theirs, ours in examples:
+                raise InputError(
+                    f"the id {theirs!r} is spelled {ours!r} in the model; read both files the same way"
+                )
+        return indexes
+
     def find_all(self, comm: Comm, others: "Ids") -> np.ndarray:
         """Collective. For each index of `others`, our index of that id or UNKNOWN; whole on each rank."""
         found = np.zeros(len(others), np.int32)
-        found[others.share.span] = self.find(comm, others.local)
+        found[others.share.span] = self.match(comm, others.local)
         return comm.add_up(found)
 
     def texts(self, comm: Comm, indexes: np.ndarray) -> pa.LargeStringArray:

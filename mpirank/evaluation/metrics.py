@@ -1,13 +1,24 @@
 """Ranking metrics as trec_eval defines them, with binary relevance."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from mpirank.comm.base import Comm
+from mpirank.errors import InputError
 
 METRICS = ("precision", "recall", "f1", "ndcg", "map", "mrr", "hit_rate")
+
+
+def cutoff_of(metric: str) -> int:
+    """The k of a metric's name, such as ndcg@10."""
+    if not (match := re.fullmatch(rf"(?:{'|'.join(METRICS)})@([1-9][0-9]{{0,5}})", metric)):
+        raise InputError(
+            f"unknown metric {metric!r}: name one of {', '.join(METRICS)} and a cutoff, as in ndcg@10"
+        )
+    return int(match[1])
 
 
 def per_user(hits: np.ndarray, relevant: np.ndarray, ks: Sequence[int]) -> dict[str, np.ndarray]:

@@ -60,6 +60,8 @@ def evaluate_lists(
     offsets = offsets_of(np.bincount(rows, minlength=share.count))
     places = np.arange(len(rows)) - offsets[rows]
     width = min(ks[-1], max(comm.allgather(int(places.max(initial=0)) + 1)))
+    if width < ks[-1]:
+        comm.warn(f"the longest list has {width} item(s), fewer than the cutoff {ks[-1]}")
     seen = Pairs.none(share.count)
     if train:
         seen = train.pairs.fetch(comm, train.users.share, train.users.find(comm, test.users.local))
@@ -81,5 +83,6 @@ def load_lists(comm: Comm, path: Path, options: ReadOptions) -> tuple[pa.Array, 
     """Collective. Rank 0 brings all the rows."""
     from mpirank.ingest.side_files import read_lists
 
+    comm.say(f"{path} is not a model, so it is taken as a file of lists")
     with comm.together():
         return read_lists(path, options) if comm.rank == 0 else (texts_of([]), texts_of([]))

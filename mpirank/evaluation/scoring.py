@@ -36,7 +36,9 @@ class Judged(NamedTuple):
 
 def checked_ks(ks: int | Iterable[int]) -> list[int]:
     given = list(ks) if isinstance(ks, Iterable) else [ks]
-    return sorted({check_number("k", k, int, 1, 2**31) for k in given or [0]})
+    if not given:
+        raise InputError("k needs at least one cutoff")
+    return sorted({check_number("k", k, int, 1, 2**31) for k in given})
 
 
 def judge_lists(
@@ -83,6 +85,11 @@ def summarise(comm: Comm, judged: Iterable[Judged], ks: Sequence[int], item_coun
     totals = {name: comm.total(count) for name, count in counts.items()}
     if not totals["users"]:
         raise InputError("every test pair is also in the training data, so there is nothing new to score")
+
+    if totals["unknown_users"] == totals["users"]:
+        comm.warn(
+            "no test user is known to the model, so these figures are popularity's; is a history missing?"
+        )
 
     results = means.finish(comm)
     summary = {name: mean for name, (mean, _) in results.items()}

@@ -1,7 +1,6 @@
 """Watching a metric during training: when to look, which epoch was best, and when to give up."""
 
 import math
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +9,7 @@ from mpirank.comm.base import Comm
 from mpirank.data.dataset import Dataset, Shape
 from mpirank.data.model import Model
 from mpirank.data.trainer import State
-from mpirank.errors import InputError
-from mpirank.evaluation.metrics import METRICS
+from mpirank.evaluation.metrics import cutoff_of
 from mpirank.evaluation.scoring import evaluate
 from mpirank.evaluation.splits import sample_users
 
@@ -20,15 +18,6 @@ _FEWEST_CHECKS, _MOST_CHECKS = 3, 20
 _FEWEST_USERS, _MOST_USERS = 500, 5000
 # A falling learning rate often gains late, after a plateau; so only a clear and lasting fall stops a run.
 _PATIENCE, _CLEAR_FALL = 3, 0.98
-
-
-def cutoff_of(metric: str) -> int:
-    """The k of a metric's name, such as ndcg@10."""
-    if not (match := re.fullmatch(rf"(?:{'|'.join(METRICS)})@([1-9][0-9]{{0,5}})", metric)):
-        raise InputError(
-            f"unknown metric {metric!r}: name one of {', '.join(METRICS)} and a cutoff, as in ndcg@10"
-        )
-    return int(match[1])
 
 
 def _plan(shape: Shape, epochs: int, negatives: int) -> tuple[int, int]:

@@ -50,7 +50,8 @@ def check_options_apply(options: ReadOptions, *sources: Any) -> None:
     ]
     if options != ReadOptions() and all(paths and all(map(is_hdf5, paths)) for paths in given):
         raise InputError(
-            "reading options apply to logs, and this data is already prepared; give them to `prepare`"
+            "reading options apply to logs, and "
+            + ("this data is already prepared" if given else "none is given")
         )
 
 

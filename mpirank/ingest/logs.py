@@ -12,7 +12,7 @@ import numpy as np
 from mpirank.comm.base import Comm
 from mpirank.data.dataset import Dataset
 from mpirank.data.pairs import Pairs
-from mpirank.errors import InputError
+from mpirank.errors import InputError, NothingLeft
 from mpirank.ingest import times
 from mpirank.ingest.arrays import Columns
 from mpirank.ingest.cores import core_of
@@ -25,6 +25,7 @@ from mpirank.ingest.rows import DROPS, RowReader, summary
 from mpirank.ingest.sharing import own_parts, threads_for
 from mpirank.ingest.shelf import Shelf
 from mpirank.storage.datasets import DatasetStream, write_file
+from mpirank.storage.names import check_hdf5_name
 from mpirank.storage.outputs import check_outputs
 
 __all__ = ["expand", "prepare", "read_log"]
@@ -54,6 +55,7 @@ def prepare(comm: Comm, paths: Sequence[Path], options: ReadOptions, output: Pat
     with comm.together():
         inputs = expand(paths) if comm.rank == 0 else []
     check_outputs(comm, [output], inputs)
+    check_hdf5_name(comm, output, "dataset")
     limit = options.memory_bytes()
     with closing(Shelf(limit * _SHELF_SHARE, output.resolve().parent)) as shelf:
         stream = _read(comm, paths, options, shelf, limit, False, try_time=True)
@@ -77,7 +79,9 @@ def _read(
     parts, own_bytes = own_parts(comm, source, options)
     with comm.together():
         own = [choose(table, options, need_time or try_time) for table, _ in parts]
-    choices = agree(comm, own)
+    choices = agree(
+        comm, own, f"the log {source[0]}" if isinstance(source, Sequence) and source else "the log"
+    )
     no_times = next(filter(None, (choice.no_times for choice in choices)), None)
     if no_times and need_time:
         raise InputError(no_times)
@@ -91,7 +95,7 @@ def _read(
     counts = {name: comm.total(count) for name, count in reader.counts.items()}
     kept = counts["rows"] - sum(counts[reason] for reason in DROPS)
     if kept == 0:
-        raise InputError(f"no pair is left of {choices[0].heading.source}: {summary(counts)}")
+        raise NothingLeft(f"no pair is left of {choices[0].heading.source}: {summary(counts)}")
 
     microseconds: Callable[[Columns], np.ndarray] | None = None
     try:
@@ -123,7 +127,7 @@ def _read(
     counts["pairs"] = comm.total(stream.pair_count)
     counts["outside_core"] = kept - counts["merged"] - counts["pairs"]
     if counts["pairs"] == 0:
-        raise InputError(f"no pair is left of {choices[0].heading.source}: {summary(counts)}")
+        raise NothingLeft(f"no pair is left of {choices[0].heading.source}: {summary(counts)}")
     comm.say(summary(counts))
     comm.say(f"{len(stream.users):,} users, {len(stream.items):,} items, {counts['pairs']:,} pairs")
     return stream

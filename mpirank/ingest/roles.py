@@ -42,7 +42,7 @@ def choose(table: Table, options: ReadOptions, wants_times: bool) -> Choice:
     return Choice(heading, table.form, columns, None if "time" in columns else no_times)
 
 
-def agree(comm: Comm, own: list[Choice]) -> list[Choice]:
+def agree(comm: Comm, own: list[Choice], name: str) -> list[Choice]:
     """Collective. The different ways in which the log's tables are read, after saying them."""
     kinds: dict[str, Choice] = {}
     for choice in own:
@@ -53,7 +53,7 @@ def agree(comm: Comm, own: list[Choice]) -> list[Choice]:
         kinds.setdefault(kind, choice)
     choices = list(kinds.values())
     if not choices:
-        raise InputError("the log is empty")
+        raise InputError(f"{name} is empty")
     _check_alike(choices)
     for choice in choices[:5]:
         comm.say(f"reading {choice.describe()}")

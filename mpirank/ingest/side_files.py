@@ -1,6 +1,6 @@
 """The files that go with a query: ids, titles, and lists to be scored. Nothing here is collective."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -38,10 +38,7 @@ def read_ids(path: Path, options: ReadOptions) -> pa.LargeStringArray:
     return distinct(take(lines, np.flatnonzero(lengths(lines))))[0]
 
 
-def read_titles(
-    path: Path, options: ReadOptions, column: str | None
-) -> tuple[pa.LargeStringArray, pa.LargeStringArray]:
-    """Items and their titles. An item's commonest title that is not blank wins; of equals, the least."""
+def _title_batches(path: Path, options: ReadOptions, column: str | None) -> Iterator[dict[str, Any]]:
     table = _open(path, options)
     heading = table.heading
     try:
@@ -55,11 +52,17 @@ def read_titles(
     title = heading.find("title", column, "--title-column", 1)
     if item is None or title is None or item == title:
         raise heading.doubt("cannot tell the item and its title; name them with --item and --title-column")
+    return _batches(table, {"item": item, "title": title}, options)
 
-    batches = _batches(table, {"item": item, "title": title}, options)
+
+def read_titles(
+    paths: Sequence[Path], options: ReadOptions, column: str | None
+) -> tuple[pa.LargeStringArray, pa.LargeStringArray]:
+    """Items and their titles. An item's commonest title that is not blank wins; of equals, the least."""
+    batches = (batch for path in paths for batch in _title_batches(path, options, column))
     counted = [_counted(batch["item"], batch["title"], np.ones(len(batch["item"]))) for batch in batches]
     if not counted:
-        raise InputError(f"{path} has no item with a title")
+        raise InputError(f"{paths[0]} has no item with a title")
     ids, titles, counts = zip(*counted, strict=True)
     all_ids, all_titles, totals = _counted(
         pa.concat_arrays(ids), pa.concat_arrays(titles), np.concatenate(counts)

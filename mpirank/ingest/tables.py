@@ -59,7 +59,7 @@ class Frame(Table):
     def __init__(self, frame: Any, source: str) -> None:
         if not hasattr(frame, "iloc") and not hasattr(frame, "to_series"):
             if not hasattr(frame, "__arrow_c_stream__"):
-                kinds = "a path, or a pandas, Polars or Arrow table"
+                kinds = "a path, a scipy sparse matrix, or a pandas, Polars or Arrow table"
                 raise InputError(f"a log must be {kinds}, not {type(frame).__name__}")
             try:
                 frame = pa.RecordBatchReader.from_stream(frame).read_all()

@@ -115,7 +115,7 @@ class Answerer:
         catalogue = (
             self._neighbours[side] if allowed is None else Catalogue(ids.share, _unit(vectors), allowed)
         )
-        asked = ids.find(comm, question.about.texts) if question.about else ids.share.indexes()
+        asked = ids.match(comm, question.about.texts) if question.about else ids.share.indexes()
         if question.about:
             question.about.report(comm, asked < 0, "are left out")
             asked = asked[asked >= 0]

@@ -42,7 +42,7 @@ def everyone(model: Model) -> Askers:
 def named(comm: Comm, model: Model, ids: pa.LargeStringArray, history: Dataset | None = None) -> Askers:
     """Collective. The users with this rank's ids. A history adds to what they have seen."""
     users = model.seen.users
-    indexes = users.find(comm, ids)
+    indexes = users.match(comm, ids)
     known = indexes >= 0
     askers = Askers(
         ids,

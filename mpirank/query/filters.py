@@ -36,7 +36,7 @@ class IdList:
 
     def mask(self, comm: Comm, ids: Ids, may_be_empty: bool = False) -> np.ndarray:
         """Collective. Which of this rank's share of `ids` are in the list."""
-        indexes = ids.find(comm, self.texts)
+        indexes = ids.match(comm, self.texts)
         self.report(comm, indexes < 0, "are ignored", may_be_empty)
         indexes, listed = indexes[indexes >= 0], np.zeros(ids.share.count, bool)
         listed[Route(comm, ids.share.owners(indexes)).send(indexes) - ids.share.start] = True

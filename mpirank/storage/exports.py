@@ -15,6 +15,7 @@ from mpirank.data.share import batches
 from mpirank.errors import InputError
 from mpirank.storage import hdf5, tables
 from mpirank.storage.datasets import save_dataset
+from mpirank.storage.names import check_hdf5_name, check_suffix
 from mpirank.storage.outputs import check_outputs
 from mpirank.storage.tables import write_table
 
@@ -39,9 +40,11 @@ def _vector_rows(comm: Comm, ids: Ids, vectors: np.ndarray) -> Iterator[pa.Table
         yield pa.Table.from_arrays([ids.typed(ids.local[start:stop]), column], ["id", "vector"])
 
 
-def check_data_name(path: Path) -> None:
-    if path.suffix.lower() not in (*hdf5.SUFFIXES, *tables.SUFFIXES):
-        raise InputError(f"cannot tell how to write {path}: end its name in .h5, .csv, .tsv or .parquet")
+def check_data_name(comm: Comm, path: Path) -> None:
+    """Collective."""
+    check_suffix(path, *hdf5.SUFFIXES, *tables.SUFFIXES)
+    if path.suffix.lower() in hdf5.SUFFIXES:
+        check_hdf5_name(comm, path, "dataset")
 
 
 def save_data(comm: Comm, path: Path, dataset: Dataset) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from mpirank.comm.base import Comm
-from mpirank.errors import InputError
+from mpirank.storage.names import check_suffix
 from mpirank.storage.outputs import replacing
 from mpirank.storage.spreadsheets import defuse
 
@@ -21,8 +21,8 @@ SUFFIXES = (*_DELIMITERS, ".parquet")
 
 
 def check_table_name(path: Path | None) -> None:
-    if path and path.suffix.lower() not in SUFFIXES:
-        raise InputError(f"cannot tell how to write {path}: end its name in .csv, .tsv or .parquet")
+    if path:
+        check_suffix(path, *SUFFIXES)
 
 
 class _Text:

@@ -22,7 +22,9 @@ class Resolved(SVDSettings):
 def resolve(given: SVDSettings, shape: Shape) -> Resolved:
     """Fill in the sizes that the user left open, and keep the factors to as many as exist."""
     wanted = shape.items**0.85 / 32 * min(1, shape.pairs / shape.users / 22)
-    factors = min(given.factors or min(256, max(8, 8 * round(wanted / 8))), shape.users, shape.items)
+    existing = min(shape.users, shape.items)
+    # With all its factors a model only repeats the data, and scores every unseen item 0.
+    factors = min(given.factors or min(256, max(8, 8 * round(wanted / 8)), max(1, existing // 3)), existing)
     oversample = default_oversample(factors) if given.oversample is None else given.oversample
     oversample = min(oversample, shape.items - factors)
     return replace(Resolved(**given.as_dict()), factors=factors, oversample=oversample)

@@ -40,9 +40,12 @@ def orthonormalise(comm: Comm, rows: np.ndarray, row_indexes: np.ndarray) -> np.
     """
     eps = float(np.finfo(rows.dtype).eps)
     product = np.eye(rows.shape[1])
+    just_noised = False
     for attempt in range(_MOST_PASSES):
         triangle, condition = r_factor(comm, rows, trusted_condition=0.1 / eps**0.5)
-        if condition > 1 / eps:
+        # A nearly square matrix can stay past the limit after the noise, but it is then safe to divide by.
+        just_noised = condition > 1 / eps and not (just_noised and triangle.diagonal().all())
+        if just_noised:
             # Dependent columns leave directions of Q open; noise at the level of rounding picks them.
             lengths = np.linalg.norm(triangle, axis=0)
             sizes = np.where(lengths > 0, _NOISE_IN_EPS * eps * lengths, 1) / np.sqrt(comm.total(len(rows)))

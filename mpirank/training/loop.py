@@ -133,9 +133,7 @@ class _Training:
         for figures in trainer.steps():
             if validator and validator.is_due(trainer.done):
                 users, items = cast(RefinableTrainer, trainer).vectors()
-                figures[validator.metric] = validator.check(
-                    comm, trainer.done, self._model(users, items, {})
-                )
+                figures[validator.metric] = validator.check(comm, trainer.done, self._model(users, items, {}))
             self._history.append(figures)
             if self._run.on_step:
                 self._run.on_step(trainer, figures)

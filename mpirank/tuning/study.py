@@ -15,7 +15,7 @@ try:
     import tomli_w  # noqa: F401  (needed only after the first trial, which is late to find it missing)
     from optuna.storages.journal import JournalFileBackend
 except ImportError as missing:
-    raise InputError(f"tuning needs {missing.name}: run `pip install 'mpirank[tune]'`") from None
+    raise InputError(f"tuning needs {missing.name}: run `pip install optuna tomli-w`") from None
 
 _DIFFERENCES = {
     "method": "another method",

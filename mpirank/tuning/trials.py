@@ -12,10 +12,9 @@ from mpirank.comm.base import Comm
 from mpirank.data.dataset import Dataset
 from mpirank.data.model import Model
 from mpirank.errors import InputError, MpirankError
-from mpirank.evaluation.metrics import per_user
+from mpirank.evaluation.metrics import cutoff_of, per_user
 from mpirank.evaluation.scoring import judge
 from mpirank.evaluation.splits import Split, sample_users
-from mpirank.evaluation.validation import cutoff_of
 from mpirank.settings import Settings
 from mpirank.training.loop import Run, train
 

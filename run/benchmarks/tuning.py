@@ -17,7 +17,7 @@ from contestants import Tuned, row, score_implicit, score_ours, tune_implicit, t
 from ratings import hold_out, parser_for, print_table, read_likes, run
 
 import mpirank
-from mpirank.evaluation.validation import cutoff_of
+from mpirank.evaluation.metrics import cutoff_of
 
 
 def experiment(options: argparse.Namespace, folder: Path) -> None:

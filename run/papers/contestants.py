@@ -20,9 +20,9 @@ from mpirank.comm.threads import alone
 from mpirank.data.dataset import Dataset
 from mpirank.data.pairs import Pairs
 from mpirank.errors import MpirankError
+from mpirank.evaluation.metrics import cutoff_of
 from mpirank.evaluation.outside import evaluate_lists
 from mpirank.evaluation.splits import Split
-from mpirank.evaluation.validation import cutoff_of
 
 # For each of implicit's models: a setting's lowest value, its first trial, and its highest.
 _RANGES: dict[str, dict[str, tuple[Any, Any, Any]]] = {

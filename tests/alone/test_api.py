@@ -172,3 +172,29 @@ def test_the_generated_log_has_its_size_and_skew(skew, items_share, users_share)
     assert (len(log.drop_duplicates(["user", "item"])), log["user"].nunique()) == (575_000, 6000)
     assert log["item"].value_counts(normalize=True)[:350].sum() == pytest.approx(items_share, abs=0.03)
     assert log["user"].value_counts(normalize=True)[:600].sum() == pytest.approx(users_share, abs=0.03)
+
+
+def test_the_rows_of_a_matrix_history_belong_to_the_users_named():
+    model = mpirank.SVD().fit(MATRIX)
+    rows = scipy.sparse.vstack([MATRIX[[5]], scipy.sparse.csr_array((1, 30))])
+    lists = model.recommend([1000, 1001], k=3, history=rows).to_pydict()
+    assert lists["item"][:3] == model.recommend(5, k=3)["item"].to_pylist()
+    assert (lists["user"][::3], lists["source"][::3]) == ([1000, 1001], ["history", "popular"])
+    with pytest.raises(mpirank.InputError, match="must name its rows"):
+        model.recommend(history=MATRIX[[5]])
+
+
+def test_ids_that_pandas_has_respelled_are_not_taken_for_strangers(tmp_path):
+    (log := tmp_path / "log.csv").write_text("user,item\n17850.0,a\n12583.0,b\n")
+    model = fit(log)
+    for call in (
+        model.evaluate,
+        lambda frame: model.recommend(history=frame),
+        lambda frame: fit(frame, init=model),
+    ):
+        with pytest.raises(mpirank.InputError, match=r"'12583' is spelled '12583.0' in the model"):
+            call(pd.read_csv(log))
+
+
+def test_default_factors_leave_a_tiny_svd_something_to_say():
+    assert np.abs(mpirank.SVD().fit(likes(6, 9, 0.5)).recommend(k=1)["score"]).max() > 0.1

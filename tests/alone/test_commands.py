@@ -63,9 +63,23 @@ def test_a_model_and_its_file_of_lists_score_alike(work):
 def test_lists_follow_the_file_of_users_with_filters_and_titles(work):
     (work / "users.txt").write_text("u9\nstranger\nu1\n")
     (work / "only.txt").write_text("i1\ni2\ni3\n")
+    (work / "more.txt").write_text("i4\n")
     (work / "exclude.txt").write_text("i2\n")
     (work / "titles.csv").write_text('item,title\ni1,"=1, or so"\n')
-    files = ["--only", "only.txt", "--exclude", "exclude.txt", "--titles", "titles.csv", "-n", 2]
+    files = [
+        "--only",
+        "only.txt",
+        "--only",
+        "more.txt",
+        "--exclude",
+        "exclude.txt",
+        "--exclude",
+        "more.txt",
+        "--titles",
+        "titles.csv",
+        "-n",
+        2,
+    ]
     done = run_mpirank("recommend", "model.h5", "--users", "users.txt", "--keep-seen", *files, cwd=work)
     rows = rows_of(done)
     assert [(row["user"], row["source"]) for row in rows[::2]] == [
@@ -99,6 +113,10 @@ def test_other_reading_rules_for_the_test_log_are_pointed_out(tmp_path):
             1,
             "lower the learning rate",
         ),
+        ("train popular train.h5 -o new.csv", 2, "end its name in .h5"),
+        ("train popular train.h5 -o data.h5", 2, "which is a data set, by a model"),
+        ("prepare test.csv -o model.h5", 2, "which is a model, by a data set"),
+        ("report model.h5 -o data.h5", 2, "end its name in .html"),
         ("recommend model.h5 -o new.xlsx", 2, ".csv, .tsv or .parquet"),
         ("split data.h5 --train new.h5 --test new.csv --by users", 2, "go together"),
     ],

@@ -184,4 +184,4 @@ def test_without_optuna_it_says_what_to_install(output):
         text=True,
     )
     assert done.returncode == 2
-    assert "mpirank[tune]" in done.stderr
+    assert "pip install optuna" in done.stderr

@@ -169,3 +169,13 @@ def test_exported_vectors_give_the_scores(comm, model, folder):
 def test_a_bad_id_on_one_rank_is_refused_on_all(comm, fitted):
     with pytest.raises(mpirank.InputError, match="string or an integer"):
         fitted.recommend(on_last_rank(comm, [1.5]))
+
+
+@pytest.mark.parametrize("other_rows", [0, 1])
+def test_a_user_with_only_returns_gets_the_popularity_list(comm, fitted, other_rows):
+    history = pa.table({"user": ["returner", USERS[0]], "item": ITEMS[:2], "quantity": [-1, 1]})[
+        : 1 + other_rows
+    ]
+    lists = lists_of(comm, fitted.recommend(history=history[: 9 * (comm.rank == 0)], k=4))
+    assert len(lists) == 1 + other_rows
+    check_list(lists["returner"], LIKED.sum(axis=0), np.ones(150, bool), ITEMS, 4)

@@ -136,3 +136,12 @@ def test_more_factors_than_exist(comm, caplog, shape):
     assert users.shape[1] == items.shape[1] == model.settings.factors == 3
     assert np.isfinite([*users.flat, *items.flat, model.facts["residual_norm"]]).all()
     assert ("only 3 factors" in caplog.text) == (comm.rank == 0)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_small_matrices_with_fewer_rows_than_the_basis_has_columns(comm, seed):
+    random = np.random.default_rng(seed)
+    rows, dtype = int(random.integers(8, 22)), [np.float32, np.float64][seed % 2]
+    matrix = scipy.sparse.random_array((rows, random.integers(22, 34)), density=0.3, rng=seed, dtype=dtype)
+    s = rsvd(comm, matrix, 8)[1]
+    np.testing.assert_allclose(s, np.linalg.svd(matrix.toarray(), compute_uv=False)[:8], rtol=1e-3, atol=1e-5)

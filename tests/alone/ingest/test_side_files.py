@@ -26,21 +26,21 @@ def test_ids_in_another_encoding(write):
 
 def test_titles_without_a_header(write):
     path = write('1::"Léon": Cut, The (1994)::Crime|Drama\n2::Up::Family\n'.encode("latin-1"), "movies.dat")
-    found = read_titles(path, ReadOptions(encoding="latin-1"), None)
+    found = read_titles([path], ReadOptions(encoding="latin-1"), None)
     assert pairs(found) == [("1", '"Léon": Cut, The (1994)'), ("2", "Up")]
 
 
 def test_the_commonest_title_in_a_log_wins(write):
     rows = ["1,", "1,", "1,", "1,damaged", "1,mug", "1,mug ", "2,tea", "2,jam", "3,", ",lost"]
     path = write("CustomerID,StockCode,Description\n" + "".join(f"u,{row}\n" for row in rows))
-    assert pairs(read_titles(path, ReadOptions(), None)) == [("1", "mug"), ("2", "jam")]
+    assert pairs(read_titles([path], ReadOptions(), None)) == [("1", "mug"), ("2", "jam")]
 
 
 def test_a_named_title_column(write):
     path = write("id,label\n1,mug\n")
-    assert pairs(read_titles(path, ReadOptions(item="StockCode"), "Label")) == [("1", "mug")]
+    assert pairs(read_titles([path], ReadOptions(item="StockCode"), "Label")) == [("1", "mug")]
     with pytest.raises(InputError, match="'id', 'label'"):
-        read_titles(path, ReadOptions(), None)
+        read_titles([path], ReadOptions(), None)
 
 
 @pytest.mark.parametrize(
