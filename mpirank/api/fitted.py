@@ -110,8 +110,9 @@ class Fitted:
         """The best k unseen items, as the columns user, item, rank and score.
 
         The users are those named, or else those of `history`, or else all. A history is any data that `fit`
-        takes; its users are folded in; a matrix has a row for each of `users`. With `users` or `history`, a column `source` says whether a list came
-        from the "model", from the "history", or is the "popular" one.
+        takes; its users are folded in; a matrix has a row for each of `users`. With `users` or
+        `history`, a column `source` says whether a list came from the "model", from the "history", or is
+        the "popular" one.
         """
         comm, answerer = self._parts(ranks)
         if comm.size == 1 and only is exclude is history is None and not (keep_seen or reading):

@@ -48,13 +48,14 @@ def pipeline(bench: Bench) -> None:
 
 
 def memory(bench: Bench) -> None:
-    table("Peak MB of BPR training, summed over all processes", "data", "mpirank", "implicit", "ratio")
+    table("Peak MB of BPR training, summed over the ranks", "data", "mpirank", "implicit", "ratio")
     for name in "20M", "20M, 1M items", "50M":
         path, flags = (
             bench.prepared(name),
             ["--factors", FACTORS, "--epochs", 2, "--negatives", 1, "-n", CORES],
         )
-        ours = sum(whole_process([*MPIRANK, "train", "bpr", path, "-o", bench.model, *flags])[1])
+        peaks = whole_process([*MPIRANK, "train", "bpr", path, "-o", bench.model, *flags])[1]
+        ours = sum(sorted(peaks)[-CORES:])  # the others are the launcher's
         theirs = sum(whole_process([sys.executable, "-c", PEER_TRAINING, path])[1])
         row(name, ours, theirs, times(ours / theirs))
 

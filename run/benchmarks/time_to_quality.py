@@ -18,28 +18,29 @@ from mpirank.comm.threads import alone
 from mpirank.storage.datasets import load_dataset
 
 FACTORS = 64
-NEARLY = 0.99  # a peer is timed to its cheapest run that is this near its best, not to the best itself
+NEARLY = 0.99  # a peer's cheapest run that is this near its best sets the goal
 
 
 def _grid(**choices: list) -> list[dict]:
     return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
 
 
-# Each peer's settings, and the epoch counts at which it is scored.
+# Each peer's settings, and the epoch counts at which they are scored. The worse half drops out at each count.
+_BPR_EPOCHS = [20, 40, 80, 160, 320]
 PEERS = {
     "implicit BPR": (
         implicit_bpr,
-        _grid(learning_rate=[0.01, 0.05], regularization=[0.002, 0.01]),
-        [20, 40, 80, 160, 320],
+        _grid(learning_rate=[0.005, 0.02, 0.08], regularization=[5e-4, 2e-3, 8e-3]),
+        _BPR_EPOCHS,
     ),
-    "cornac BPR": (
-        CornacBPR,
-        _grid(learning_rate=[0.02, 0.07], lambda_reg=[0.002, 0.01]),
-        [20, 40, 80, 160, 320],
+    "cornac BPR": (CornacBPR, _grid(learning_rate=[0.02, 0.05, 0.1], lambda_reg=[0.003, 0.01]), _BPR_EPOCHS),
+    "implicit ALS": (
+        implicit_als,
+        _grid(regularization=[10, 30, 100], alpha=[1, 3, 10, 30]),
+        [3, 4, 6, 9, 14],
     ),
-    "implicit ALS": (implicit_als, _grid(regularization=[3, 15, 60], alpha=[1, 4, 20]), [2, 3, 4, 6, 9, 14]),
 }
-OUR_GRID = _grid(negatives=[2, 4, 8, 16], learning_rate=[0.1, 0.2], regularization=[0.01, 0.02])
+OUR_GRID = _grid(negatives=[2, 4, 8, 16], learning_rate=[0.1, 0.2], regularization=[0.015, 0.027])
 OUR_EPOCHS = [2, 3, 4, 6, 8, 12, 16, 24, 32, 48]
 
 
@@ -60,19 +61,18 @@ def _matrices(bench: Bench, name: str) -> list:
 
 def _tune_peer(who: str, training, valid) -> dict:
     make, grid, ladder = PEERS[who]
-    runs = []
-    for settings in grid:
-        peer, scores = make(training, FACTORS, **settings), [0.0]
-        for done, epochs in itertools.pairwise([0, *ladder]):
+    runs, racing = [], [(settings, make(training, FACTORS, **settings)) for settings in grid]
+    for done, epochs in itertools.pairwise([0, *ladder]):
+        scores = []
+        for settings, peer in racing:
             peer.advance(epochs - done)
             scores.append(ndcg(peer.vectors(), training, valid))
             runs.append({"settings": settings, "epochs": epochs, "ndcg": scores[-1]})
-            if scores[-1] < scores[-2]:
-                break
+        racing = [racing[place] for place in np.argsort(scores)[len(scores) // 2 :]]
     best = max(run["ndcg"] for run in runs)
-    return min((run for run in runs if run["ndcg"] >= NEARLY * best), key=lambda run: run["epochs"]) | {
-        "best": best
-    }
+    return min(
+        (run for run in runs if run["ndcg"] >= NEARLY * best), key=lambda run: (run["epochs"], -run["ndcg"])
+    ) | {"best": best}
 
 
 def _our_cheapest(goal: float, training, valid) -> dict:
@@ -91,7 +91,7 @@ def _choices(bench: Bench, name: str, who: str, training) -> dict:
     if not (path := bench.work / f"{name}, {who}.json").exists():
         inner, valid = holding_out(training, 0.125)
         theirs = _tune_peer(who, inner, valid)
-        path.write_text(json.dumps({"theirs": theirs, "ours": _our_cheapest(theirs["best"], inner, valid)}))
+        path.write_text(json.dumps({"theirs": theirs, "ours": _our_cheapest(theirs["ndcg"], inner, valid)}))
     return json.loads(path.read_text())
 
 
@@ -104,8 +104,9 @@ def _compare(bench: Bench, name: str, who: str, training, test) -> None:
         return seconds(partial(models["peer"].advance, theirs["epochs"]))
 
     ours.fit(training)
+    repeats = 1 if theirs["epochs"] > 100 else None
     taken = bench.medians(
-        {"peer": by_peer, "ours": partial(seconds, partial(ours.fit, training, ranks=CORES))}
+        {"peer": by_peer, "ours": partial(seconds, partial(ours.fit, training, ranks=CORES))}, repeats
     )
     scores = f"{ndcg(models['peer'].vectors(), training, test):.4f}", f"{ours.evaluate(test)['ndcg@10']:.4f}"
     epochs = f"{theirs['epochs']} / {ours.epochs} at {ours.negatives} negatives"

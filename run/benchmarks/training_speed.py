@@ -16,6 +16,7 @@ from mpirank.ingest.matrices import pairs_of
 from mpirank.svd.pmi import pmi
 
 EPOCHS = 20
+LARGE = 10_000_000  # pairs; such a run is long enough to be made once
 BPR_CASES = [
     ("100k", 10),
     ("100k", 100),
@@ -77,7 +78,8 @@ def bpr_triplets(bench: Bench) -> None:
                 way: lambda fit=fit: (facts := fit())["triplets"] / 1e6 / facts["train_seconds"]
                 for way, fit in ours.items()
             }
-            | {who: partial(_peer_rate, peer, matrix.nnz) for who, peer in peers.items()}
+            | {who: partial(_peer_rate, peer, matrix.nnz) for who, peer in peers.items()},
+            1 if matrix.nnz > LARGE else None,
         )
         leads.append(rates["command"] / max(rates["implicit"], rates["cornac"]))
         row(name, factors, *rates.values(), times(leads[-1]))
@@ -89,7 +91,7 @@ def _captured(values) -> float:
 
 
 def svd_speed(bench: Bench) -> None:
-    """scikit-learn gets the fewest iterations, and svds the loosest tolerance, that might match our accuracy."""
+    """scikit-learn gets as many iterations as we took, which is less accurate, and `svds` a loose tolerance."""
     columns = [
         "command",
         "`rsvd`",
@@ -109,7 +111,6 @@ def svd_speed(bench: Bench) -> None:
         def by_sklearn(matrix=matrix, k=k, found=found, iterations=facts["iterations"]) -> None:
             found["values"] = randomized_svd(matrix, k, n_iter=iterations, random_state=0)[1]
 
-        large = matrix.nnz > 10_000_000
         contenders = {
             "command": lambda path=path, k=k: bench.train("svd", path, "--factors", k)["train_seconds"],
             "rsvd": partial(seconds, partial(mpirank.rsvd, matrix, k, ranks=CORES)),
@@ -117,7 +118,7 @@ def svd_speed(bench: Bench) -> None:
             "arpack": partial(seconds, partial(scipy.sparse.linalg.svds, matrix, k, tol=0.1, rng=0)),
         }
         mpirank.rsvd(matrix[:500], k)
-        taken = bench.medians(contenders, 1 if large else None)
+        taken = bench.medians(contenders, 1 if matrix.nnz > LARGE else None)
         spectrum = f"{_captured(found['values']) / ours:.4f}"
         lead = times(min(taken["sklearn"], taken["arpack"]) / taken["command"])
         row(
