@@ -6,8 +6,8 @@ import numpy as np
 
 from mpirank.comm.base import Comm, as_bytes
 
-# Blocks move through a buffer that stays in cache, so no rank needs room for a second copy of them.
-_STEP_BYTES = 2**19
+# Blocks move through a small buffer, so no rank needs room for a second copy of them.
+_STEP_BYTES = 2**22
 
 
 def hand_over(

@@ -12,8 +12,8 @@ from mpirank.svd import tall
 from mpirank.svd.products import RingMatrix
 from mpirank.svd.tsqr import orthonormalise, r_factor
 
-_SETTLED = 0.004  # relative change of the last wanted singular value in one iteration
-_MOST_ITERATIONS = 50
+_SETTLED = 0.007  # relative change of the last wanted singular value in one iteration
+_FEWEST_ITERATIONS, _MOST_ITERATIONS = 6, 50  # on a flat spectrum it changes little long before it is right
 _RESIDUAL_PASSES = 2
 
 
@@ -58,10 +58,11 @@ class RandomizedSVD:
     def iterate(self, iterations: int | None) -> Iterator[float]:
         """Power iterations, so many or until settled. Yields the estimate of the last wanted singular value."""
         matrix, following = self._matrix, self._matrix.item_side(self.width)
-        if self.done == 0:
+        # Long random columns are nearly orthonormal as they are.
+        if self.done == 0 and (iterations == 0 or matrix.item_count < 50 * self.width):
             self._orthonormalise(self.basis, self.width)
         while self.done < (_MOST_ITERATIONS if iterations is None else iterations):
-            if self.settled and iterations is None:
+            if iterations is None and self.settled and self.done >= _FEWEST_ITERATIONS:
                 return
             # basis = orth((A'A - shift I) basis). The shift centres the unwanted eigenvalues on zero.
             matrix.transposed_times(matrix.times(self.basis, self._image), following)

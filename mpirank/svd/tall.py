@@ -25,9 +25,13 @@ def multiply(rows: np.ndarray, small: np.ndarray) -> np.ndarray:
 
 def divide(rows: np.ndarray, triangle: np.ndarray) -> None:
     """rows @ inverse(triangle), in place. Slower than `multiply`, but stable at any condition number."""
-    triangle = triangle.astype(rows.dtype)
+    # In float64 the inverse is exact enough for float32 rows, and unlike scipy's solver it frees the GIL.
+    inverse = np.linalg.inv(triangle) if rows.dtype == np.float32 else None
     for run in runs(rows):
-        rows[run] = scipy.linalg.solve_triangular(triangle, rows[run].T, trans="T", check_finite=False).T
+        if inverse is None:
+            rows[run] = scipy.linalg.solve_triangular(triangle, rows[run].T, trans="T", check_finite=False).T
+        else:
+            rows[run] = rows[run].astype(np.float64) @ inverse
 
 
 def gram_r(rows: np.ndarray, precision: Any) -> np.ndarray:
