@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import scipy.sparse.linalg
@@ -17,6 +17,7 @@ from mpirank.svd.pmi import pmi
 
 EPOCHS = 20
 LARGE = 10_000_000  # pairs; such a run is long enough to be made once
+ROUNDING = 1e-5
 BPR_CASES = [
     ("100k", 10),
     ("100k", 100),
@@ -90,48 +91,52 @@ def _captured(values) -> float:
     return float(np.sum(np.square(values, dtype=float)))
 
 
-def svd_speed(bench: Bench) -> None:
-    """scikit-learn gets as many iterations as we took, which is less accurate, and `svds` a loose tolerance."""
-    columns = [
-        "command",
-        "`rsvd`",
-        "`randomized_svd`",
-        "its iterations",
-        "its spectrum / ours",
-        "`svds`",
-        "lead",
-    ]
-    table("SVD, seconds", "data", "factors", *columns)
-    for name, k in SVD_CASES:
-        path = bench.prepared(name)
-        facts, matrix = bench.train("svd", path, "--factors", k), matrix_of(path)
-        matrix.data = pmi(pairs_of(matrix), matrix.getnnz(0), mpirank.load(bench.model).shift)
-        ours, found = _captured(facts["singular_values"]), {}
+def _svd_row(bench: Bench, name: str, k: int) -> float:
+    path, found = bench.prepared(name), []
+    facts, matrix = bench.train("svd", path, "--factors", k), matrix_of(path)
+    matrix.data = pmi(pairs_of(matrix), matrix.getnnz(0), mpirank.load(bench.model).shift)
 
-        def by_sklearn(matrix=matrix, k=k, found=found, iterations=facts["iterations"]) -> None:
-            found["values"] = randomized_svd(matrix, k, n_iter=iterations, random_state=0)[1]
-
-        contenders = {
-            "command": lambda path=path, k=k: bench.train("svd", path, "--factors", k)["train_seconds"],
-            "rsvd": partial(seconds, partial(mpirank.rsvd, matrix, k, ranks=CORES)),
-            "sklearn": partial(seconds, by_sklearn),
-            "arpack": partial(seconds, partial(scipy.sparse.linalg.svds, matrix, k, tol=0.1, rng=0)),
-        }
-        mpirank.rsvd(matrix[:500], k)
-        taken = bench.medians(contenders, 1 if matrix.nnz > LARGE else None)
-        spectrum = f"{_captured(found['values']) / ours:.4f}"
-        lead = times(min(taken["sklearn"], taken["arpack"]) / taken["command"])
-        row(
-            name,
-            k,
-            taken["command"],
-            taken["rsvd"],
-            taken["sklearn"],
-            facts["iterations"],
-            spectrum,
-            taken["arpack"],
-            lead,
+    @cache
+    def fewest_iterations() -> int:
+        runs = ((count, mpirank.rsvd(matrix, k, iterations=count)[1]) for count in range(2, 20))
+        return next(
+            count for count, values in runs if _captured(values) >= (1 - ROUNDING) * _captured(found[0])
         )
+
+    def by_command(*flags: object) -> float:
+        return bench.train("svd", path, "--factors", k, *flags)["train_seconds"]
+
+    contenders = {
+        "sklearn": partial(seconds, lambda: found.append(randomized_svd(matrix, k, random_state=0)[1])),
+        "arpack": partial(seconds, partial(scipy.sparse.linalg.svds, matrix, k, tol=0.1, rng=0)),
+        "equal": lambda: by_command("--iterations", fewest_iterations()),
+        "default": by_command,
+        "rsvd": partial(seconds, partial(mpirank.rsvd, matrix, k)),
+    }
+    taken = bench.medians(contenders, 1 if matrix.nnz > LARGE else None)
+    peer, spectrum = (
+        min(taken["sklearn"], taken["arpack"]),
+        _captured(facts["singular_values"]) / _captured(found[0]),
+    )
+    row(
+        name,
+        k,
+        *taken.values(),
+        f"{spectrum:.4f}",
+        times(peer / taken["equal"]),
+        times(peer / taken["default"]),
+    )
+    return peer / taken["equal"]
+
+
+def svd_speed(bench: Bench) -> None:
+    """Equal accuracy is the fewest iterations that capture as much of the spectrum as scikit-learn's defaults."""
+    ours = ["ours, equal accuracy", "ours, default", "`rsvd`", "default's spectrum / scikit-learn's"]
+    table(
+        "SVD, seconds", "data", "factors", "`randomized_svd`", "`svds`", *ours, "lead, equal", "lead, default"
+    )
+    leads = [_svd_row(bench, *case) for case in SVD_CASES]
+    row("geometric mean", *[""] * 7, times(statistics.geometric_mean(leads)), "")
 
 
 def two_ranks(bench: Bench) -> None:
