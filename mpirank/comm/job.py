@@ -30,6 +30,9 @@ checkpoint_wanted = threading.Event()
 _AGREEMENT_SECONDS = 0.5  # how long a failing rank waits to learn who else is failing
 _DEFERENCE_SECONDS = 2.0  # how long it then leaves to the rank that should speak and end the job
 _FINALIZING_SECONDS = 4
+# Set by MPICH's mpiexec. Once a rank exits with an error, it kills the slower ones and gives status 9 for ours.
+# After an abort it gives the right status.
+_UNDER_HYDRA = "MPI_LOCALNRANKS"
 
 
 def run(place: Place, work: Callable[["Comm"], None], seconds: float | None = None) -> NoReturn:
@@ -135,15 +138,16 @@ class _Job:
         if self._joined:
             from mpirank.comm import failing
 
-            if (agreed := failing.common_status(status, _AGREEMENT_SECONDS)) is not None:
+            if (agreed := failing.common_status(status, _AGREEMENT_SECONDS)) is None:
+                first = failing.is_first(_AGREEMENT_SECONDS)
+            elif _UNDER_HYDRA not in os.environ:
                 self._fail_in_order(message if first else "", agreed)
-            first = failing.is_first(_AGREEMENT_SECONDS)
         elif not first and (isinstance(error, library.WrongLauncher) or not is_first_on_host()):
             message = ""  # without MPI nobody can end us, so leave out what another rank is sure to say
         self._abort(message, status, first)
 
     def _fail_in_order(self, message: str, status: int) -> NoReturn:
-        """Collective. Launchers add no complaints of their own when all ranks finalize MPI."""
+        """Collective. Slurm and Open MPI complain less when all ranks finalize MPI."""
         from mpirank.comm import failing
 
         _grant_last_wishes()
