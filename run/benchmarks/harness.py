@@ -20,6 +20,7 @@ from mpirank.comm.threads import alone
 from mpirank.evaluation.scoring import evaluate
 from mpirank.ingest.matrices import read_matrix
 from mpirank.settings import PopularSettings
+from mpirank.storage.datasets import load_dataset
 from mpirank.training.loop import train
 
 CORES = 2
@@ -160,6 +161,21 @@ class Bench:
 
         rounds = [list(map(rested, contenders.values())) for _ in range(repeats or self.repeats)]
         return dict(zip(contenders, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+
+
+def aligned_split(bench: Bench, name: str) -> list:
+    """The training and test pairs, with the same rows and columns."""
+    ids = []
+    for path in bench.split(name):
+        data = load_dataset(alone(), path)
+        users, items = (np.array(side.local.to_pylist(), int) for side in (data.users, data.items))
+        ids.append((users[data.pairs.users()], items[data.pairs.items]))
+    users, items = (np.union1d(*side) for side in zip(*ids, strict=True))
+    places = [(users.searchsorted(rows), items.searchsorted(columns)) for rows, columns in ids]
+    return [
+        scipy.sparse.csr_matrix((np.ones(len(at[0]), np.float32), at), (len(users), len(items)))
+        for at in places
+    ]
 
 
 def table(title: str, *columns: str) -> None:

@@ -6,7 +6,7 @@ import statistics
 import harness
 import numpy as np
 import scipy.sparse.linalg
-from harness import CORES, Bench, holding_out, matrix_of, row, table
+from harness import CORES, Bench, aligned_split, holding_out, matrix_of, row, table
 
 import mpirank
 from mpirank.ingest.matrices import pairs_of
@@ -134,11 +134,10 @@ def warm_start(bench: Bench) -> None:
         "epochs",
     )
     for name in NAMES:
-        today, test = holding_out(matrix_of(bench.split(name)[0]), 0.125)
-        yesterday = today.copy()
-        yesterday.data[np.random.default_rng(1).random(today.nnz) < 0.05] = 0
-        runs = []
-        for seed in SEEDS if name == NAMES[0] else range(1):
+        (today, test), runs = aligned_split(bench, name), []
+        for seed in range(6 if name == NAMES[0] else 1):
+            yesterday = today.copy()
+            yesterday.data[np.random.default_rng(seed).random(today.nnz) < 0.05] = 0
             old, full = (mpirank.BPR(seed=seed).fit(matrix, ranks=CORES) for matrix in (yesterday, today))
             warm = mpirank.BPR(seed=seed).fit(today, init=old, ranks=CORES)
             runs.append(

@@ -10,13 +10,10 @@ import json
 from functools import partial
 
 import numpy as np
-import scipy.sparse
-from harness import CORES, Bench, holding_out, ndcg, row, seconds, table, times
+from harness import CORES, Bench, aligned_split, holding_out, ndcg, row, seconds, table, times
 from peers import CornacBPR, implicit_als, implicit_bpr
 
 import mpirank
-from mpirank.comm.threads import alone
-from mpirank.storage.datasets import load_dataset
 
 FACTORS = 64
 NEARLY = 0.99  # a peer's cheapest run that is this near its best sets the goal
@@ -43,21 +40,6 @@ PEERS = {
 }
 OUR_GRID = _grid(negatives=[2, 4, 8, 16], learning_rate=[0.1, 0.2], regularization=[0.015, 0.027])
 OUR_EPOCHS = [2, 3, 4, 6, 8, 12, 16, 24, 32, 48]
-
-
-def _matrices(bench: Bench, name: str) -> list:
-    """The training and test pairs, with the same rows and columns."""
-    ids = []
-    for path in bench.split(name):
-        data = load_dataset(alone(), path)
-        users, items = (np.array(side.local.to_pylist(), int) for side in (data.users, data.items))
-        ids.append((users[data.pairs.users()], items[data.pairs.items]))
-    users, items = (np.union1d(*side) for side in zip(*ids, strict=True))
-    places = [(users.searchsorted(rows), items.searchsorted(columns)) for rows, columns in ids]
-    return [
-        scipy.sparse.csr_matrix((np.ones(len(at[0]), np.float32), at), (len(users), len(items)))
-        for at in places
-    ]
 
 
 def _tune_peer(who: str, training, valid) -> dict:
@@ -123,4 +105,4 @@ def time_to_quality(bench: Bench) -> None:
     table("Time to a tuned peer's best quality, by `fit`", "data", "peer", *columns)
     for name in "MovieLens-1M", "Gowalla":
         for who in PEERS:
-            _compare(bench, name, who, *_matrices(bench, name))
+            _compare(bench, name, who, *aligned_split(bench, name))
