@@ -14,7 +14,11 @@ from mpirank.jit.vectors import Lanes, lanes_of
 class Worker:
     def __init__(self, pairs: Pairs, dealing: Dealing, user_vectors: np.ndarray, negatives: int) -> None:
         self.user_vectors = user_vectors
-        self.blocked = BlockedPairs(pairs, dealing)
+        blocked = BlockedPairs(pairs, dealing)
+        self._blocks, self._lanes = (
+            [blocked[block] for block in range(dealing.blocks)],
+            lanes_of(user_vectors),
+        )
         self._visits = np.empty((pairs.user_count, 5), np.uint32)
         self._triplets, self._scratch = make_buffers(dealing.size, pairs.counts().max(initial=0), negatives)
 
@@ -25,10 +29,10 @@ class Worker:
 
         Gives the summed loss of a sample, the sample's size, and the number of triplets.
         """
-        self._scratch.state[[0, 2, 3]] = state, 0, 0
-        first, second = self.blocked[blocks[0]], self.blocked[blocks[1]]
+        self._scratch.state[0], self._scratch.state[2:] = state, 0
+        first, second = self._blocks[blocks[0]], self._blocks[blocks[1]]
         buffers = self._visits, self._scratch, self._triplets
-        return _train(first, second, crosses, self.user_vectors, held, lanes_of(held), rates, *buffers)
+        return _train(first, second, crosses, self.user_vectors, held, self._lanes, rates, *buffers)
 
 
 @kernel

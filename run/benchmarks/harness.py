@@ -141,9 +141,9 @@ class Bench:
             mpirank("split", self.whole_movielens(), "--train", train, "--test", test)
         return train, test
 
-    def train(self, method: str, data: Path, *flags: object, ranks: int = CORES) -> dict:
+    def train(self, method: str, data: Path, *flags: object, ranks: int | None = CORES) -> dict:
         """Train by the command line into `self.model`, and give what the model recorded."""
-        mpirank("train", method, data, "-o", self.model, *flags, "-n", ranks)
+        mpirank("train", method, data, "-o", self.model, *flags, *(["-n", ranks] if ranks else []))
         return facts_of(self.model)
 
     @property

@@ -52,8 +52,9 @@ def growing_together(bench: Bench) -> None:
 
 
 def bpr_bytes(items: int, ranks: int, epochs: int) -> float:
-    """Each stop moves every item once; at the end the items go home."""
-    return items * ROW_BYTES * (ranks * epochs - 1 + (1 - 1 / ranks))
+    """Every item moves n - 1 times an epoch. All but 1 in n move when blocks are paired anew, and at the end."""
+    pairings = sum(epoch % (2 * ranks) != 1 for epoch in range(1, epochs))
+    return items * ROW_BYTES * (epochs * (ranks - 1) + (pairings + 1) * (1 - 1 / ranks))
 
 
 def svd_bytes(items: int, ranks: int, iterations: int, width: int = 80) -> float:

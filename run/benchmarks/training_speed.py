@@ -1,7 +1,6 @@
 """How fast the two methods train."""
 
 import statistics
-import time
 from functools import cache, partial
 
 import numpy as np
@@ -11,8 +10,17 @@ from peers import CornacBPR, implicit_bpr
 from sklearn.utils.extmath import randomized_svd
 
 import mpirank
+from mpirank.bpr.defaults import resolve
+from mpirank.bpr.strata import Schedule
+from mpirank.bpr.trainer import fill_first, rates_at
 from mpirank.bpr.worker import Worker
-from mpirank.ingest.matrices import pairs_of
+from mpirank.comm.threads import alone, on_threads
+from mpirank.data.dealing import Dealing
+from mpirank.data.hashing import stream
+from mpirank.data.share import Share
+from mpirank.ingest.matrices import pairs_of, read_matrix
+from mpirank.jit.vectors import padded_zeros
+from mpirank.settings import BPRSettings
 from mpirank.svd.pmi import pmi
 
 EPOCHS = 20
@@ -104,7 +112,7 @@ def _svd_row(bench: Bench, name: str, k: int) -> float:
         )
 
     def by_command(*flags: object) -> float:
-        return bench.train("svd", path, "--factors", k, *flags)["train_seconds"]
+        return bench.train("svd", path, "--factors", k, *flags, ranks=None)["train_seconds"]
 
     contenders = {
         "sklearn": partial(seconds, lambda: found.append(randomized_svd(matrix, k, random_state=0)[1])),
@@ -157,26 +165,36 @@ def two_ranks(bench: Bench) -> None:
             row(name, f"`{method} {' '.join(map(str, flags))}`", *taken.values(), times(taken[1] / taken[2]))
 
 
+def _kernel_seconds(matrix, negatives: int | None, ranks: int) -> float:
+    """Each rank's stops of 16 epochs, one rank after another, so that each has a core's caches to itself."""
+    data, schedule, spent = read_matrix(alone(), matrix), Schedule(ranks), 0.0
+    settings = resolve(BPRSettings(epochs=16, negatives=negatives), data.shape(alone()), ranks)
+    dealing = Dealing(data.item_totals(alone()), 2 * ranks)
+    users, items = (
+        padded_zeros(rows, settings.factors) for rows in (len(data.users), 2 * ranks * dealing.size)
+    )
+    for side, vectors in enumerate((users, items)):
+        fill_first(vectors, np.arange(len(vectors)), settings, side)
+    blocks, held = np.split(items, 2 * ranks), padded_zeros(2 * dealing.size, settings.factors)
+    for rank, share in enumerate(on_threads(ranks, partial(Share.balanced, offsets=data.pairs.offsets))):
+        worker = Worker(
+            data.pairs.rows(share.start, share.stop), dealing, users[share.span], settings.negatives
+        )
+        for epoch, stop in np.ndindex(settings.epochs, ranks):
+            pair, rates = schedule.blocks(epoch, stop, rank), rates_at(settings, epoch / settings.epochs)
+            np.concatenate([blocks[block] for block in pair], out=held)
+            spent += seconds(
+                partial(worker.train, pair, held, schedule.crosses(epoch), rates, stream(epoch, stop))
+            )
+    return spent
+
+
 def kernel_time(bench: Bench) -> None:
-    """The ranks are threads, so that each one's CPU clock can be read around its kernel calls."""
-    table("DBPR's CPU seconds in its kernels", "data", "negatives", "1 rank", "32 ranks", "ratio")
-    real, spent = Worker.train, []
-
-    def clocked(*arguments):
-        started = time.thread_time()
-        result = real(*arguments)
-        spent.append(time.thread_time() - started)
-        return result
-
-    def total(matrix, negatives, ranks) -> float:
-        spent.clear()
-        mpirank.BPR(epochs=16, negatives=negatives).fit(matrix, ranks=ranks)
-        return sum(spent)
-
-    Worker.train = clocked
+    table("DBPR's seconds in its kernels, over all ranks", "data", "negatives", "1 rank", "32 ranks", "ratio")
     for name in "MovieLens-1M", "Gowalla":
         for negatives in None, 1:
-            total(matrix := matrix_of(bench.prepared(name)), negatives, 1)
-            taken = bench.medians({ranks: partial(total, matrix, negatives, ranks) for ranks in (1, 32)})
+            _kernel_seconds(matrix := matrix_of(bench.prepared(name)), 1, 1)  # loads the kernels
+            taken = bench.medians(
+                {ranks: partial(_kernel_seconds, matrix, negatives, ranks) for ranks in (1, 32)}
+            )
             row(name, negatives or "default", *taken.values(), times(taken[32] / taken[1]))
-    Worker.train = real
