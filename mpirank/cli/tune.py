@@ -23,11 +23,16 @@ if TYPE_CHECKING:
     from mpirank.comm.base import Comm
 
 _SECONDS = 300
+# The more is held out, the more regularization the rest wants, which then does not suit the whole.
+_FRACTION = 0.1
 
 
 @click.group()
 def tune() -> None:
-    """Search for the settings that do best on validation data, for `train --config`."""
+    """Search for the settings that do best on validation data, for `train --config`.
+
+    Unless told otherwise it holds out a tenth of the data, where `split` holds out a fifth.
+    """
 
 
 def _method(kind: type[Settings]) -> Decorator:
@@ -89,6 +94,8 @@ def _tune(
     rule = SplitRule.checked({setting.name: flags[setting.name] for setting in fields(SplitRule)})
     if valid and any(flags[name] for name in ("by", "fraction", "at")):
         raise InputError("--valid takes the place of a split, so --by, --fraction and --at do not apply")
+    if rule.by != "last" and not (rule.fraction or rule.at):
+        rule.fraction = _FRACTION
     if history and not valid:
         raise InputError("--history goes with --valid; a split by users makes its own")
     cutoff_of(metric)

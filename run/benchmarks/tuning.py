@@ -2,7 +2,8 @@
 
     python run/benchmarks/tuning.py ratings.dat [--seconds 300]
 
-A fifth of the pairs are held out for the test, and a fifth of the rest for validation, the same for all.
+A fifth of the pairs are held out for the test, and a fifth of the rest for the peers' validation.
+`tune` gets the whole training part, and makes its own split.
 Each final model is trained on the whole training part, and scored by mpirank's evaluator.
 """
 
@@ -27,7 +28,7 @@ def experiment(options: argparse.Namespace, folder: Path) -> None:
 
     def rows() -> Iterator[list[str]]:
         yield row(metric, "mpirank BPR, defaults", score_ours(mpirank.BPR(), final, k, folder), Tuned({}, 0))
-        tuned = tune_ours("bpr", validation, metric, seconds, folder)
+        tuned = tune_ours("bpr", final.train, metric, seconds, folder)
         yield row(
             metric, "mpirank BPR, tuned", score_ours(mpirank.BPR(**tuned.settings), final, k, folder), tuned
         )

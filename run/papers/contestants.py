@@ -67,13 +67,18 @@ def command(*arguments: Any) -> str:
     return done.stderr
 
 
-def tune_ours(method: str, split: Split, metric: str, seconds: float, folder: Path, *pins: str) -> Tuned:
-    output = folder / f"{method}{''.join(pins)}.toml"
-    history = ["--history", saved(split.history, folder / "history.h5")] if split.history else []
-    messages = command(
-        *("tune", method, saved(split.train, folder / "train.h5"), "-o", output, *history, *pins),
-        *("--valid", saved(split.test, folder / "valid.h5"), "--metric", metric, "--seconds", seconds),
+def tune_ours(
+    method: str, data: Split | Dataset, metric: str, seconds: float, folder: Path, *pins: str
+) -> Tuned:
+    """On a split, or on data that `tune` splits itself."""
+    output, split = (
+        folder / f"{method}{''.join(pins)}.toml",
+        data if isinstance(data, Split) else Split(data, None, None),
     )
+    flags = ["-o", output, "--metric", metric, "--seconds", seconds, *pins]
+    for name, part in ("valid", split.test), ("history", split.history):
+        flags += [f"--{name}", saved(part, folder / f"{name}.h5")] if part else []
+    messages = command("tune", method, saved(split.train, folder / "train.h5"), *flags)
     settings = tomllib.loads(output.read_text())
     searched = {name: value for name, value in settings.items() if type(value) in (int, float)}
     del searched["seed"]
