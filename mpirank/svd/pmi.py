@@ -12,7 +12,7 @@ def pmi(pairs: Pairs, item_totals: np.ndarray, shift: float) -> np.ndarray:
 
     A pair counts by its value, or once where there are no values. `item_totals` covers all ranks' pairs.
     """
-    item_terms = (np.log(item_totals.sum() / shift) - np.log(item_totals)).astype(np.float32)
+    item_terms = np.float32(np.log(item_totals.sum() / shift)) - np.log(item_totals, dtype=np.float32)
     weights = np.empty(len(pairs), np.float32)
     for start in range(0, pairs.user_count, _STEP):
         run = pairs.rows(start, min(start + _STEP, pairs.user_count))

@@ -1,10 +1,11 @@
 """mpirank beside the fastest peers, on the same 2 cores in the same run. Prints the tables of docs/speed.md."""
 
 import harness
+from kernels import memory_limits, vector_code
 from process_speed import memory, pipeline, start_up
 from query_speed import queries
 from time_to_quality import time_to_quality
-from training_speed import bpr_triplets, kernel_time, svd_speed, two_ranks
+from training_speed import bpr_triplets, kernel_time, svd_speed, two_ranks, validation_cost
 
 if __name__ == "__main__":
     sections = [
@@ -13,9 +14,12 @@ if __name__ == "__main__":
         svd_speed,
         two_ranks,
         kernel_time,
+        validation_cost,
         queries,
         pipeline,
         memory,
         start_up,
+        vector_code,
+        memory_limits,
     ]
     harness.main(sections, __doc__)

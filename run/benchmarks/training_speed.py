@@ -165,6 +165,17 @@ def two_ranks(bench: Bench) -> None:
             row(name, f"`{method} {' '.join(map(str, flags))}`", *taken.values(), times(taken[1] / taken[2]))
 
 
+def validation_cost(bench: Bench) -> None:
+    table("Default BPR with and without `--valid`, seconds", "data", "without", "with", "cost")
+    for name in "MovieLens-1M", "Gowalla":
+        train, held_out = bench.split(name)  # for its size only: nothing is scored here
+        runs = {flags: partial(bench.train, "bpr", train, *flags) for flags in ((), ("--valid", held_out))}
+        plain, watched = bench.medians(
+            {flags: lambda run=run: run()["train_seconds"] for flags, run in runs.items()}
+        ).values()
+        row(name, plain, watched, f"{watched / plain - 1:+.0%}")
+
+
 def _kernel_seconds(matrix, negatives: int | None, ranks: int) -> float:
     """Each rank's stops of 16 epochs, one rank after another, so that each has a core's caches to itself."""
     data, schedule, spent = read_matrix(alone(), matrix), Schedule(ranks), 0.0
