@@ -86,11 +86,6 @@ def summarise(comm: Comm, judged: Iterable[Judged], ks: Sequence[int], item_coun
     if not totals["users"]:
         raise InputError("every test pair is also in the training data, so there is nothing new to score")
 
-    if totals["unknown_users"] == totals["users"]:
-        comm.warn(
-            "no test user is known to the model, so these figures are popularity's; is a history missing?"
-        )
-
     results = means.finish(comm)
     summary = {name: mean for name, (mean, _) in results.items()}
     for k in ks:
@@ -105,7 +100,12 @@ def evaluate(
     comm: Comm, model: Model, test: Dataset, ks: Sequence[int], history: Dataset | None = None
 ) -> Figures:
     """Collective. `ks` is ascending. The figures are the same on every rank."""
-    return summarise(comm, judge(comm, model, test, ks[-1], history), ks, len(model.seen.items))
+    figures = summarise(comm, judge(comm, model, test, ks[-1], history), ks, len(model.seen.items))
+    if history is None and figures["unknown_users"] == figures["users"]:
+        comm.warn(
+            "no test user is known to the model, so these are popularity's figures; is a history missing?"
+        )
+    return figures
 
 
 def point_out_other_rules(comm: Comm, training: Dataset, other: Dataset, name: str) -> None:

@@ -80,7 +80,7 @@ class _Training:
         # Defaults may follow the rank count, so a resumed run keeps the ones that it began with.
         if earlier := self._checkpointer and self._checkpointer.earlier_settings():
             settings = replace(settings, **earlier)
-        methods.compile_kernels(comm, settings)
+        methods.compile_kernels(comm, settings, validates=run.valid is not None)
 
         self._meter = _Meter(comm)
         self._history: list[dict[str, float]] = []

@@ -61,24 +61,24 @@ def make_trainer(comm: Comm, dataset: Dataset, resolved: Any) -> Trainer:
     return SVDTrainer(comm, dataset, resolved)
 
 
-_WARM: set[tuple[str, int, int]] = set()
+_WARM: set[tuple[str, int, int, bool]] = set()
 
 
-def compile_kernels(comm: Comm, resolved: Any) -> None:
+def compile_kernels(comm: Comm, resolved: Any, validates: bool) -> None:
     """Collective. Compile or load the kernels that these settings need, outside the timed part of training.
 
     One rank on each host goes first, so that a cold cache is filled once and not by every rank.
     """
-    key = (resolved.method, resolved.factors, getattr(resolved, "oversample", 0))
+    key = (resolved.method, resolved.factors, getattr(resolved, "oversample", 0), validates)
     goes_first = comm.allgather(comm.host()).index(comm.host()) == comm.rank
     for turn in (goes_first, not goes_first):
         with comm.together():
             if turn and key not in _WARM:
-                _train_a_toy(resolved)
+                _train_a_toy(resolved, validates)
                 _WARM.add(key)
 
 
-def _train_a_toy(resolved: Any) -> None:
+def _train_a_toy(resolved: Any, validates: bool) -> None:
     comm = alone()
     if resolved.method == "svd":
         from mpirank.svd.products import exercise_kernels
@@ -86,8 +86,15 @@ def _train_a_toy(resolved: Any) -> None:
         exercise_kernels(resolved.factors + resolved.oversample)
         return
     ids = Ids(texts_of(["0", "1"]), Share.even(comm, 2), numeric=True)
-    toy = Dataset(ids, ids, Pairs(np.arange(3), np.arange(2, dtype=np.int32)))
+    toy, other = (
+        Dataset(ids, ids, Pairs(np.arange(3), np.array(items, np.int32))) for items in ([0, 1], [1, 0])
+    )
     next(make_trainer(comm, toy, replace(resolved, epochs=2)).steps())
+    if validates:
+        from mpirank.evaluation.scoring import evaluate
+
+        ones = np.ones((2, 1), np.float32)
+        evaluate(comm, Model(resolved, toy, ones, ones, toy.item_totals(comm), {}), other, [1])
 
 
 def popularity(comm: Comm, dataset: Dataset, settings: PopularSettings) -> np.ndarray:
