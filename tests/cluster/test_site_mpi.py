@@ -27,8 +27,8 @@ def test_both_writers_give_the_same_contents(site, data, tmp_path, folder):
     few = tmp_path / "few.csv"  # some ranks have nothing to write
     few.write_text("user,item\nann,é\nbo,é\n")
     (tmp_path / folder).mkdir()
-    ours, theirs = tmp_path / folder / "wheels.h5", tmp_path / folder / "site.h5"
     for command in (["prepare", few], ["train", "popular", data]):
+        ours, theirs = (tmp_path / folder / f"{command[0]}-{stack}.h5" for stack in ("wheels", "site"))
         finished(on_ranks("-n", 3, *command, "-o", ours))
         finished(["mpirank", *command, "-o", theirs, "-n", 3], env=site)
         assert contents(ours) == contents(theirs) != {}
