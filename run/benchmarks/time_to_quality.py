@@ -24,17 +24,16 @@ def _grid(**choices: list) -> list[dict]:
 
 
 # Each peer's settings, and the epoch counts at which they are scored. The worse half drops out at each count.
-_BPR_EPOCHS = [20, 40, 80, 160, 320]
 PEERS = {
     "implicit BPR": (
         implicit_bpr,
         _grid(learning_rate=[0.005, 0.02, 0.08], regularization=[5e-4, 2e-3, 8e-3]),
-        _BPR_EPOCHS,
+        [20, 40, 80, 160, 320],
     ),
-    "cornac BPR": (CornacBPR, _grid(learning_rate=[0.02, 0.05, 0.1], lambda_reg=[0.003, 0.01]), _BPR_EPOCHS),
+    "cornac BPR": (CornacBPR, _grid(learning_rate=[0.02, 0.05, 0.1], lambda_reg=[0.003, 0.01]), [160, 320]),
     "implicit ALS": (
         implicit_als,
-        _grid(regularization=[3, 20, 80, 250], alpha=[3, 10, 30, 90]),
+        _grid(regularization=[3, 10, 30, 100, 250], alpha=[3, 10, 30, 90]),
         [3, 4, 6, 9, 14],
     ),
 }
