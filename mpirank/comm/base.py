@@ -3,7 +3,6 @@
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -85,9 +84,6 @@ class Comm(ABC):
     def total(self, value: Any) -> Any:
         """The sum of a number or small array, added in rank order so that it is the same bits everywhere."""
         return sum(self.allgather(value))
-
-    def ranks_by_host(self) -> Counter[str]:
-        return Counter(self.allgather(self.host()))
 
     def in_step(self, items: Iterable[T], filler: T) -> Iterator[T]:
         """This rank's items, then `filler` until all ranks are done, so a loop may hold collective calls."""

@@ -29,7 +29,7 @@ def files_of(*sources: Any) -> list[Path]:
     paths = [path for source in sources for path in paths_of(source) or []]
     if all(path.exists() for path in paths):
         return paths
-    from mpirank.ingest.logs import expand
+    from mpirank.ingest.files import expand
 
     return expand(paths)
 

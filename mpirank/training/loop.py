@@ -85,7 +85,6 @@ class _Training:
         self._meter = _Meter(comm)
         self._history: list[dict[str, float]] = []
         self._trainer = methods.make_trainer(comm, seen, settings)
-        self._counts = self._trainer.item_counts
         self._validator = None
         if run.valid:
             from mpirank.evaluation.scoring import point_out_other_rules
@@ -126,7 +125,7 @@ class _Training:
 
     def _model(self, users: np.ndarray, items: np.ndarray, facts: dict[str, Any]) -> Model:
         settings = type(self._given)(**self._trainer.settings.as_dict())
-        return Model(settings, self._seen, users, items, self._counts, facts)
+        return Model(settings, self._seen, users, items, self._trainer.item_counts, facts)
 
     def _take_steps(self) -> None:
         comm, trainer, validator = self._comm, self._trainer, self._validator
