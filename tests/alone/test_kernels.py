@@ -5,6 +5,7 @@ import scipy.stats
 
 from mpirank.bpr.sampler import Triplets, draw_triplets, make_buffers, plan_visits
 from mpirank.bpr.update import STRANDS, Rates, put_hardest_first, update
+from mpirank.bpr.worker import Worker
 from mpirank.comm.threads import alone
 from mpirank.data.blocks import BlockedPairs
 from mpirank.data.dealing import Dealing
@@ -55,6 +56,24 @@ def test_the_kernel_equals_plain_numpy_steps(factors, negatives):
     update(users, items, lanes_of(users), triplets, count, rates)
     np.testing.assert_allclose(users, p, atol=3e-5)
     np.testing.assert_allclose(items, q, atol=3e-5)
+
+
+@pytest.mark.parametrize(("negatives", "least", "most"), [(1, 0, 0.3), (128, 0.99, 1)])
+def test_a_worker_trains_against_the_item_that_numpy_finds_hardest(negatives, least, most):
+    """Each user has one like, and items stay still. So a user's step shows which item it was taken against."""
+    random, count = np.random.default_rng(0), 400
+    users, held = random_vectors(random, count, 16), random_vectors(random, 16, 16)
+    liked, dealing = np.arange(count) % 16, Dealing(np.ones(16, np.int32), 2)
+    pairs = pairs_of(scipy.sparse.csr_array(np.eye(16)[liked]))
+    before, items, blocks = users.copy(), held[dealing.slots], dealing.slots // dealing.size
+    rates = Rates(*np.float32([0.1, 0, 1, 1, 1]))
+    Worker(pairs, dealing, users, negatives).train((0, 1), held, True, rates, stream(0))
+
+    hardest = np.where(blocks != blocks[liked, None], before @ items.T, -np.inf).argmax(axis=1)
+    difference = items[liked] - items[hardest]
+    pull = 1 / (1 + np.exp((before * difference).sum(axis=1, keepdims=True)))
+    agrees = np.isclose(users, before + 0.1 * pull * difference, atol=1e-5).all(axis=1)
+    assert least <= agrees.mean() <= most
 
 
 def drawn(liked, crosses, negatives, passes):

@@ -1,9 +1,12 @@
+import functools
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from mpirank.comm import base, ring
 from mpirank.comm.route import Route
+from mpirank.comm.threads import on_threads
 from mpirank.data.ids import Ids, texts_of
 from mpirank.data.share import Share
 from mpirank.errors import InputError, MpirankError
@@ -17,10 +20,24 @@ def _tiny_pieces(monkeypatch):
     monkeypatch.setattr(ring, "_STEP_BYTES", 100)
 
 
+def on_processes_and_threads(test):
+    """Runs a test on the MPI ranks, and then on as many threads of the first of them."""
+
+    @functools.wraps(test)
+    def both(comm, **arguments):
+        test(comm, **arguments)
+        with comm.together():
+            if comm.rank == 0:
+                on_threads(comm.size, lambda thread: test(thread, **arguments))
+
+    return both
+
+
 def block_of(rank):
     return np.arange(70.0).reshape(10, 7) + 1000 * rank
 
 
+@on_processes_and_threads
 def test_the_ring_shows_every_block_once_and_brings_it_home(comm):
     block, owners = block_of(comm.rank), []
     for owner in ring.visit(comm, block):
@@ -30,6 +47,7 @@ def test_the_ring_shows_every_block_once_and_brings_it_home(comm):
     np.testing.assert_array_equal(block, block_of(comm.rank))
 
 
+@on_processes_and_threads
 def test_totals_collected_around_the_ring_end_with_their_owner(comm):
     totals = np.zeros((10, 7))
     for owner in ring.collect(comm, totals):
@@ -37,18 +55,21 @@ def test_totals_collected_around_the_ring_end_with_their_owner(comm):
     np.testing.assert_array_equal(totals, block_of(comm.rank) * sum(range(comm.size + 1)))
 
 
+@on_processes_and_threads
 def test_allreduce_folds_whole_arrays_in_rank_order(comm):
     matrices = [np.random.default_rng(rank).integers(5, size=(60, 60)) for rank in range(comm.size)]
     expected = np.linalg.multi_dot([np.eye(60, dtype=int), *matrices])
     np.testing.assert_array_equal(comm.allreduce(matrices[comm.rank], np.matmul), expected)
 
 
+@on_processes_and_threads
 def test_add_up(comm):
     np.testing.assert_array_equal(
         comm.add_up(np.arange(101) * (comm.rank + 1)), np.arange(101) * sum(range(comm.size + 1))
     )
 
 
+@on_processes_and_threads
 def test_a_route_carries_rows_out_and_answers_back(comm):
     numbers = np.random.default_rng(comm.rank).integers(1000, size=50 * comm.rank)
     route = Route(comm, numbers % comm.size)
@@ -60,6 +81,7 @@ def test_a_route_carries_rows_out_and_answers_back(comm):
 
 
 @pytest.mark.parametrize(("error", "seen_elsewhere"), [(InputError, InputError), (KeyError, MpirankError)])
+@on_processes_and_threads
 def test_a_failure_on_one_rank_is_raised_on_all(comm, error, seen_elsewhere):
     fails = comm.rank == comm.size - 1
     with pytest.raises(error if fails else seen_elsewhere, match="the cause"), comm.together():  # noqa: PT012
@@ -71,6 +93,7 @@ def test_a_failure_on_one_rank_is_raised_on_all(comm, error, seen_elsewhere):
     ("names", "numeric"),
     [(["0", "7", "10", "99", "100"], True), (["007", "10", "7", "a", "ab", "é", "語"], False)],
 )
+@on_processes_and_threads
 def test_ids_are_found_whichever_rank_has_them(comm, names, numeric):
     local = uneven_rows(comm, np.array(names)).tolist()
     ids = Ids(texts_of(local), Share.of(comm, len(local)), numeric)
@@ -79,6 +102,7 @@ def test_ids_are_found_whichever_rank_has_them(comm, names, numeric):
     assert ids.texts(comm, np.array([4, 0, 4])).to_pylist() == [names[4], names[0], names[4]]
 
 
+@on_processes_and_threads
 def test_shares_count_past_32_bits(comm):
     share = Share.of(comm, 2**31 + comm.rank)
     assert share.start == sum(2**31 + rank for rank in range(comm.rank))

@@ -1,0 +1,17 @@
+import pytest
+
+from mpirank.data.dataset import Shape
+from mpirank.evaluation.validation import _plan
+
+
+@pytest.mark.parametrize(
+    ("shape", "epochs", "negatives", "checks", "users"),
+    [
+        (Shape(100, 50, 1000), 200, 2, 3, 500),
+        (Shape(6038, 3533, 460_000), 60, 8, 4, 1019),
+        (Shape(29_858, 40_981, 810_128), 60, 29, 4, 1201),
+        (Shape(10**7, 10**6, 10**9), 24, 48, 20, 5000),
+    ],
+)
+def test_longer_runs_are_checked_more_often_and_on_more_users(shape, epochs, negatives, checks, users):
+    assert _plan(shape, epochs, negatives) == (checks, users)
