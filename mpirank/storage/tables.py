@@ -3,6 +3,7 @@
 import itertools
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
@@ -96,8 +97,18 @@ def write_table(comm: Comm, path: Path | None, batches: Iterable[pa.Table]) -> N
                 if len(batch):
                     sizes.append(len(part := form.encode(batch)))
                     write(part)
-        with comm.timed("io"):
-            _stream_to_first(comm, sizes, write if comm.rank == 0 else spool)
+                    if comm.rank > 0:
+                        spool.flush()  # a full disk must show here, not while rank 0 waits for the part
+        arriving = _sent_to_first(comm, sizes, None if comm.rank == 0 else spool)
+        with (
+            comm.timed("io"),
+            comm.together(),
+        ):  # spools stay until all is written, so the room needed is fixed
+            try:
+                for part in arriving:
+                    write(part)
+            finally:
+                deque(arriving, 0)  # after a failed write, the other ranks must still get rid of their parts
         with comm.together():
             files.close()
     if defused := comm.total(form.defused):
@@ -106,15 +117,14 @@ def write_table(comm: Comm, path: Path | None, batches: Iterable[pa.Table]) -> N
         )
 
 
-def _stream_to_first(comm: Comm, sizes: list[int], end: Callable[[pa.Buffer], object] | IO[bytes]) -> None:
-    """Collective. Rank 0's end writes what the others read from theirs, one part in memory at a time."""
+def _sent_to_first(comm: Comm, sizes: list[int], spool: IO[bytes] | None) -> Iterator[pa.Buffer]:
+    """Collective. Rank 0 gets the parts in the other ranks' spools, one in memory at a time."""
     all_sizes = comm.alltoall([sizes, *[[]] * (comm.size - 1)])
-    if not callable(end):
-        end.seek(0)
+    if spool:
+        spool.seek(0)
         for size in sizes:
-            comm.exchange([(0, np.frombuffer(end.read(size), np.uint8))], [])
-        return
+            comm.exchange([(0, np.frombuffer(spool.read(size), np.uint8))], [])
     for rank in range(1, comm.size):
         for size in all_sizes[rank]:
             comm.exchange([], [(rank, part := np.empty(size, np.uint8))])
-            end(pa.py_buffer(part))
+            yield pa.py_buffer(part)
