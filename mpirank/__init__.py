@@ -1,24 +1,28 @@
 """Recommendations from implicit feedback, on a laptop or an MPI cluster. Importing this does not start MPI."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mpirank.errors import InputError, MpirankError
+from mpirank.methods import METHODS as _METHODS
 
-if TYPE_CHECKING:
-    from mpirank.api.estimators import BPR, SVD, Popular, load
-    from mpirank.api.linalg import rsvd, tsqr
-
-__all__ = ["BPR", "SVD", "InputError", "MpirankError", "Popular", "load", "rsvd", "tsqr"]
+_ESTIMATORS = {method.estimator: name for name, method in _METHODS.items()}
+_MODULES = {
+    **dict.fromkeys(["Data", "prepare", "split"], "data"),
+    **dict.fromkeys(["load", *_ESTIMATORS], "estimators"),
+    **dict.fromkeys(["evaluate", "report", "tune"], "studies"),
+    **dict.fromkeys(["rsvd", "tsqr"], "linalg"),
+}
+__all__ = ["InputError", "MpirankError"]
+__all__ += _MODULES
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that the command line starts without numpy and numba.
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module 'mpirank' has no attribute {name!r}")
-    return getattr(
-        import_module(f"mpirank.api.{'linalg' if name in ('rsvd', 'tsqr') else 'estimators'}"), name
-    )
+    module = import_module(f"mpirank.api.{_MODULES[name]}")
+    return module.ESTIMATORS[_ESTIMATORS[name]] if name in _ESTIMATORS else getattr(module, name)
 
 
 def __dir__() -> list[str]:

@@ -15,3 +15,7 @@ class InputError(MpirankError, ValueError):
 
 class NothingLeft(InputError):
     """A log was read, and its rules dropped every row."""
+
+
+class Diverged(MpirankError):
+    """Training with these settings gave no usable model."""

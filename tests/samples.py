@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse
 
-from mpirank.ingest.matrices import read_matrix
+from mpirank.ingest.assemble.matrices import read_matrix
 
 
 def likes(users, items, density=0.2, seed=0):

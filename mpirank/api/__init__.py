@@ -1,1 +1,1 @@
-"""The Python interface. `mpirank` itself exports all of it."""
+"""The Python interface: it parses, calls one operation, and returns. `mpirank` itself exports all of it."""

@@ -1,8 +1,7 @@
 """What every trained model can do."""
 
 import numbers
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -10,27 +9,22 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from mpirank.api.groups import checked_ranks
+from mpirank.api.calls import public, threads_for
+from mpirank.api.data import FilePath, source_of
+from mpirank.arrow import texts_of
 from mpirank.comm.base import Comm
 from mpirank.comm.threads import alone
-from mpirank.data.dataset import Dataset
-from mpirank.data.ids import texts_of
-from mpirank.data.model import Model
+from mpirank.data import Model
 from mpirank.errors import InputError
-from mpirank.evaluation import scoring
-from mpirank.ingest.histories import read_history, rows_as_log
-from mpirank.ingest.inputs import check_options_apply, options_from, read_data
 from mpirank.ingest.options import ReadOptions
-from mpirank.query.answers import Answerer, Question
+from mpirank.operations import query, train
+from mpirank.operations.evaluate import evaluate
 from mpirank.query.filters import IdList
-from mpirank.storage.exports import export_vectors
-from mpirank.storage.models import describe_model, save_model
-from mpirank.storage.names import check_hdf5_name
-from mpirank.storage.outputs import check_outputs
+from mpirank.query.recommender import Recommender
+from mpirank.storage.models import describe_model
 
 Id = str | int
 Ids = Id | Iterable[Id]
-FilePath = str | os.PathLike[str]
 
 
 class NotFittedError(InputError, AttributeError):
@@ -42,9 +36,8 @@ def _text_of(name: Any) -> str:
         return str(name)
     if isinstance(name, pa.Scalar):
         return _text_of(name.as_py())
-    whole = isinstance(name, numbers.Integral) or (
-        isinstance(name, float) and name % 1 == 0 and abs(name) < 2**53
-    )
+    exact = isinstance(name, float) and name % 1 == 0 and abs(name) < 2**53
+    whole = exact or isinstance(name, numbers.Integral)
     if isinstance(name, bool) or not whole:
         raise InputError(f"an id is a string or an integer, not {name!r}")
     return str(int(name))
@@ -65,36 +58,27 @@ class Fitted:
     """After `comm=`, each rank holds a share of the model, and every method is collective.
 
     Each rank then passes its own ids and gets its own rows; `only` and `exclude` are the union of the ranks'.
-    Otherwise `ranks` is how many cores a query may use: all of them by default.
     """
 
-    _fitted: tuple[Comm, Answerer]
+    _fitted: tuple[Comm, Recommender]
     _files: list[Path]
 
     def _adopt(self, comm: Comm, model: Model, files: list[Path]) -> Self:
-        self._fitted, self._files = (comm, Answerer(model)), [path.resolve() for path in files]
+        self._fitted, self._files = (comm, Recommender(model)), files
         return self
 
-    def _parts(self, ranks: int | None = None) -> tuple[Comm, Answerer]:
+    def _parts(self, ranks: int | None = None) -> tuple[Comm, Recommender]:
         if "_fitted" not in vars(self):
             raise NotFittedError(f"this {type(self).__name__} is not trained: call fit, or use mpirank.load")
-        comm, answerer = self._fitted
-        threads = checked_ranks(ranks, getattr(comm, "mpi", None))
-        return (alone(threads) if threads else comm), answerer
+        comm, recommender = self._fitted
+        threads = ranks is not None and threads_for(ranks, getattr(comm, "mpi", None))
+        return (alone(threads) if threads else comm), recommender
 
     @property
     def _model(self) -> Model:
         return self._parts()[1].model
 
-    def _read(
-        self, read: Callable[..., Dataset], source: Any, options: ReadOptions, name: str
-    ) -> Dataset | None:
-        comm = self._parts()[0]
-        if not any(comm.allgather(source is not None)):
-            return None
-        scoring.point_out_other_rules(comm, self._model.seen, dataset := read(comm, source, options), name)
-        return dataset
-
+    @public
     def recommend(
         self,
         users: Ids | None = None,
@@ -104,34 +88,34 @@ class Fitted:
         exclude: Ids | None = None,
         history: Any = None,
         keep_seen: bool = False,
+        titles: Any = None,
+        title_column: str | None = None,
         ranks: int | None = None,
         **reading: Any,
     ) -> pa.Table:
-        """The best k unseen items, as the columns user, item, rank and score.
+        """The best unseen items, as the columns user, item, rank and score.
 
-        The users are those named, or else those of `history`, or else all. A history is any data that `fit`
-        takes; its users are folded in; a matrix has a row for each of `users`. With `users` or
-        `history`, a column `source` says whether a list came from the "model", from the "history", or is
-        the "popular" one.
+        With `users` or `history`, a column `source` says whether a list came from the "model", from the
+        "history", or is the "popular" one.
+
+        Args:
+            users: One id or many. By default those of `history`, or else all.
+            k: The length of each list.
+            history: Any data that `fit` takes, whose users are folded in. A matrix has a row for each of `users`.
+            keep_seen: Also list items that a user has seen.
         """
-        comm, answerer = self._parts(ranks)
-        if comm.size == 1 and only is exclude is history is None and not (keep_seen or reading):
+        comm, recommender = self._parts(ranks)
+        if comm.size == 1 and only is exclude is history is titles is None and not (keep_seen or reading):
             user = users[0] if type(users) is list and len(users) == 1 else users
             if isinstance(user, str | int | np.integer) and type(k) is int and k > 0:
-                table = answerer.recommend_one(comm, _text_of(user), k)
+                table = recommender.recommend_one(comm, _text_of(user), k)
                 if table is not None:
                     return table
-        question, options = (
-            _question(comm, k, _id_list(comm, users, "users"), only, exclude),
-            options_from(reading),
-        )
-        check_options_apply(options, history)
-        with comm.together():
-            if hasattr(history, "tocoo"):
-                history = rows_as_log(history, question.about.texts if question.about else None)
-        folded = self._read(read_history, history, options, "history")
-        return _joined(list(answerer.recommend(comm, question, folded, keep_seen)))
+        request = _request(comm, k, "users", users, only, exclude, reading, titles, title_column)
+        history = source_of(comm, history)
+        return pa.concat_tables(query.recommend(comm, recommender, request, history, keep_seen))
 
+    @public
     def similar_items(
         self,
         items: Ids | None = None,
@@ -139,11 +123,22 @@ class Fitted:
         *,
         only: Ids | None = None,
         exclude: Ids | None = None,
+        titles: Any = None,
+        title_column: str | None = None,
         ranks: int | None = None,
+        **reading: Any,
     ) -> pa.Table:
-        """The k nearest items by cosine, of some items or all, as the columns id, neighbor, rank and score."""
-        return self._similar("items", items, k, only, exclude, ranks)
+        """The nearest items by cosine, as the columns id, neighbor, rank and score.
 
+        Args:
+            items: One id or many. By default all.
+            k: The length of each list.
+        """
+        comm, recommender = self._parts(ranks)
+        request = _request(comm, k, "items", items, only, exclude, reading, titles, title_column)
+        return pa.concat_tables(query.similar(comm, recommender, "items", request))
+
+    @public
     def similar_users(
         self,
         users: Ids | None = None,
@@ -153,16 +148,17 @@ class Fitted:
         exclude: Ids | None = None,
         ranks: int | None = None,
     ) -> pa.Table:
-        """Like `similar_items`, for users."""
-        return self._similar("users", users, k, only, exclude, ranks)
+        """The nearest users by cosine, as the columns id, neighbor, rank and score.
 
-    def _similar(
-        self, side: str, ids: Ids | None, k: int, only: Ids | None, exclude: Ids | None, ranks: int | None
-    ) -> pa.Table:
-        comm, answerer = self._parts(ranks)
-        question = _question(comm, k, _id_list(comm, ids, side), only, exclude)
-        return _joined(list(answerer.similar(comm, side, question)))
+        Args:
+            users: One id or many. By default all.
+            k: The length of each list.
+        """
+        comm, recommender = self._parts(ranks)
+        request = _request(comm, k, "users", users, only, exclude, {})
+        return pa.concat_tables(query.similar(comm, recommender, "users", request))
 
+    @public
     def evaluate(
         self,
         test: Any,
@@ -172,28 +168,33 @@ class Fitted:
         ranks: int | None = None,
         **reading: Any,
     ) -> dict[str, float]:
-        """Ranking metrics on held-out pairs, such as "ndcg@10". `test` is any data that `fit` takes."""
-        (comm, answerer), ks = self._parts(ranks), scoring.checked_ks(k)
-        options, read = options_from(reading), partial(read_data, columns=["values"])
-        check_options_apply(options, test, history)
-        held_out, folded = (
-            self._read(read, test, options, "test data"),
-            self._read(read, history, options, "history"),
-        )
-        if held_out is None:
-            raise InputError("there is no test data")
-        return scoring.evaluate(comm, answerer.model, held_out, ks, folded)
+        """Ranking metrics, by names such as "ndcg@10".
 
+        Args:
+            test: Held-out pairs, as any data that `fit` takes.
+            k: One cutoff or several.
+            history: Data whose users are folded in before their lists are made.
+        """
+        comm, options = self._parts(ranks)[0], ReadOptions.checked(reading)
+        return evaluate(comm, self._model, source_of(comm, test), k, options, source_of(comm, history))
+
+    @public
     def save(self, path: FilePath) -> None:
-        """Write the model as one HDF5 file, which `load` and every command read on any number of ranks."""
-        comm = self._parts()[0]
-        check_outputs(comm, [Path(path)], self._files)
-        check_hdf5_name(comm, Path(path), "model")
-        save_model(comm, Path(path), self._model)
+        """Write the model, for `load` and for every command, on any number of ranks.
 
+        Args:
+            path: An .h5 file.
+        """
+        train.save(self._parts()[0], self._model, Path(path), self._files)
+
+    @public
     def export(self, folder: FilePath) -> None:
-        """Write users.parquet and items.parquet, with the columns id and vector."""
-        export_vectors(self._parts()[0], Path(folder), self._model, self._files)
+        """Write the ids and the vectors, whose plain dot product is the score.
+
+        Args:
+            folder: Where users.parquet and items.parquet go.
+        """
+        train.export(self._parts()[0], self._model, Path(folder), self._files)
 
     def info(self) -> dict[str, Any]:
         """Sizes, the settings with their defaults resolved, and what training measured."""
@@ -220,12 +221,12 @@ class Fitted:
         return _read_only(self._model.item_vectors)
 
 
-def _question(comm: Comm, k: int, about: IdList | None, only: Ids | None, exclude: Ids | None) -> Question:
-    return Question(k, about, _id_list(comm, only, "only"), _id_list(comm, exclude, "exclude"))
-
-
-def _joined(tables: list[pa.Table]) -> pa.Table:
-    return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
+def _request(
+    comm: Comm, k: int, side: str, about: Any, only: Any, exclude: Any, reading: Any, *titles: Any
+) -> query.Request:
+    """Collective."""
+    lists: Any = map(partial(_id_list, comm), (about, only, exclude), (side, "only", "exclude"))
+    return query.Request(ReadOptions.checked(reading), k, *lists, *titles)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

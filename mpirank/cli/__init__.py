@@ -1,1 +1,1 @@
-"""The command line: one thin file a command. Heavy imports wait until a command runs."""
+"""The command line: it parses, calls one operation, and prints. Heavy imports wait until a command runs."""

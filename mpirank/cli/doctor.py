@@ -12,17 +12,12 @@ if TYPE_CHECKING:
     from mpirank.comm.base import Comm
 
 _RANKS = 2
+_SECONDS = click.FloatRange(0, 1e6, min_open=True)
 
 
 @click.command()
 @file_option("--folder", "Where to try a parallel write.", default=".", show_default=True)
-@click.option(
-    "--seconds",
-    type=click.FloatRange(0, 1e6, min_open=True),
-    default=120,
-    show_default=True,
-    help="Give up on ranks that take longer.",
-)
+@click.option("--seconds", type=_SECONDS, default=120, show_default=True, help="Give up on slower ranks.")
 @ranks_option(str(_RANKS))
 def doctor(folder: Path, seconds: float, ranks: int | None) -> None:
     """Show what mpirank runs on, try the ranks together, and name cures."""

@@ -9,29 +9,22 @@ import click
 
 from mpirank.comm.launcher import given_place
 
-_COMMANDS = [
-    "demo",
-    "prepare",
-    "split",
-    "train",
-    "evaluate",
-    "recommend",
-    "similar",
-    "export",
-    "tune",
-    "report",
-    "info",
-    "generate",
-    "doctor",
-]
+_COMMANDS = {  # for each module, in the order of `--help`
+    "data": ["prepare", "split", "info", "generate"],
+    "train": ["train", "tune"],
+    "query": ["evaluate", "recommend", "similar", "export"],
+    "report": ["report", "demo"],
+    "doctor": ["doctor"],
+}
+_MODULES = {name: f"mpirank.cli.{module}" for module, names in _COMMANDS.items() for name in names}
 
 
 class _Commands(click.Group):
     def list_commands(self, context: click.Context) -> list[str]:
-        return _COMMANDS
+        return list(_MODULES)
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        return getattr(import_module(f"mpirank.cli.{name}"), name) if name in _COMMANDS else None
+        return getattr(import_module(_MODULES[name]), name) if name in _MODULES else None
 
 
 @click.group(

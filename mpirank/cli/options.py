@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
 
 from mpirank.cli.ranks import PATH, Command
-from mpirank.settings import Settings
+from mpirank.ingest.options import ReadOptions
+from mpirank.settings import METRIC, Settings, flag_of
 
 Decorator = Callable[[Command], Command]
 
@@ -22,37 +22,38 @@ def stacked(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def settings_options(kind: type[Settings]) -> Decorator:
+def settings_options(kind: type[Settings], *left_out: str) -> Decorator:
     """An option for each setting. One that is not given arrives as None, so a file or a default can fill it."""
 
     def option(setting: dataclasses.Field[Any]) -> Decorator:
-        value_type, text = setting.metadata["kind"], setting.metadata["help"]
-        flag = setting.name.replace("_", "-")
+        value_type, text, flag = setting.metadata["kind"], setting.metadata["help"], flag_of(setting.name)
         if value_type is bool:
-            return click.option(f"--{flag}/--no-{flag}", default=None, help=text)
+            return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=text)
         text += "" if setting.default is None else f"  [default: {setting.default}]"
-        return click.option(
-            f"--{flag}",
-            type=click.Choice(value_type) if isinstance(value_type, tuple) else value_type,
-            help=text,
-        )
+        value_type = click.Choice(value_type) if isinstance(value_type, tuple) else value_type
+        return click.option(flag, type=value_type, help=text, metavar=setting.metadata.get("metavar"))
 
-    return stacked(*map(option, dataclasses.fields(kind)))
+    return stacked(*(option(setting) for setting in dataclasses.fields(kind) if setting.name not in left_out))
+
+
+def taken(kind: type[Settings], options: dict[str, Any]) -> dict[str, Any]:
+    """Take the values of some settings out of a command's options."""
+    return {setting.name: options.pop(setting.name, None) for setting in dataclasses.fields(kind)}
+
+
+def reading_of(options: dict[str, Any]) -> ReadOptions:
+    return ReadOptions.checked(taken(ReadOptions, options))
 
 
 def file_option(name: str, text: str, **more: Any) -> Decorator:
     return click.option(*name.split(), type=PATH, help=text, **more)
 
 
-def present(*paths: Path | tuple[Path, ...] | None) -> list[Path]:
-    """The paths of some arguments and options, as one list."""
-    return [path for given in paths for path in (given if isinstance(given, tuple) else [given]) if path]
-
-
+reading_options = settings_options(ReadOptions, "memory_limit")
 data_argument = click.argument("data", nargs=-1, required=True, type=PATH)
 model_argument = click.argument("model", type=PATH)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-metric_option = click.option("--metric", default="ndcg@10", show_default=True, help="What to validate by.")
+metric_option = click.option("--metric", default=METRIC, show_default=True, help="What to validate by.")
 list_options = stacked(
     click.option("-k", default=10, type=click.IntRange(1), show_default=True, help="Length of each list."),
     file_option("-o --output", "A .csv, .tsv or .parquet file.  [default: CSV on stdout]"),
@@ -60,8 +61,6 @@ list_options = stacked(
     file_option("--exclude", "Never list these ids, one a line.", multiple=True),
 )
 title_options = stacked(
-    file_option(
-        "--titles", "Add titles from this table of items, which may be the log itself.", multiple=True
-    ),
+    file_option("--titles", "Add titles from this table of items, or from the log itself.", multiple=True),
     click.option("--title-column", help="Which column of --titles holds them."),
 )

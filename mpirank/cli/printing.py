@@ -1,36 +1,58 @@
 """Results as text for people."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
+from mpirank.comm.base import Comm
 from mpirank.evaluation.metrics import METRICS
+from mpirank.wording import counted
 
 _COLUMNS = (*METRICS, "coverage")
 _LONGEST_LIST = 6
 
 
+def show(comm: Comm, result: str | dict[str, Any]) -> None:
+    """Not collective. Rank 0 prints text as it is, and anything else as JSON."""
+    if comm.rank == 0:
+        print(result if isinstance(result, str) else json.dumps(result))
+
+
+def show_rows(comm: Comm, output: Path | None, batches: Iterable[Any]) -> None:
+    """Collective. To a file, or as CSV to stdout."""
+    from mpirank.storage.tables import write_table
+
+    write_table(comm, output, batches)
+    if output:
+        comm.say(f"wrote {output}")
+
+
 def metric_table(rows: dict[str, tuple[dict[str, float], int]]) -> str:
     """A line for each label, with its figures at its cutoff."""
-    width = max(map(len, rows))
-    lines = [" " * width + "".join(f"{name:>11}" for name in _COLUMNS)]
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = (Column(name, justify="right", width=9) for name in _COLUMNS)
+    table = Table("", *columns, box=None, pad_edge=False)
     for label, (figures, k) in rows.items():
-        lines.append(label.ljust(width) + "".join(f"{figures[f'{name}@{k}']:11.4f}" for name in _COLUMNS))
-    return "\n".join(lines)
+        table.add_row(label, *(f"{figures[f'{name}@{k}']:.4f}" for name in _COLUMNS))
+    with (console := Console(width=200, color_system=None)).capture() as text:
+        console.print(table)
+    return text.get().rstrip()
 
 
-def users_scored(figures: dict[str, float], k: int, fate: str) -> str:
+def users_scored(figures: dict[str, Any], k: int, fate: str) -> str:
     """`fate` is what became of the users who have no list of their own."""
-    lines = [f"{figures['users']:,} users with {figures['test_pairs']:,} new test pairs"]
+    lines = [f"{counted(figures['users'], 'user')} with {counted(figures['test_pairs'], 'new test pair')}"]
     if unknown := figures["unknown_users"]:
         known = figures.get(f"known_ndcg@{k}")
         others = "" if known is None else f"; the others have ndcg@{k} {known:.4f}"
-        lines.append(f"{unknown:,} of the users are unknown, and {fate}{others}")
+        lines.append(f"{counted(unknown, 'unknown user')} {fate}{others}")
     if unknown := figures["unknown_item_pairs"]:
-        lines.append(
-            f"{unknown:,} test pairs have an item that is not in the training data, and count as misses"
-        )
+        lines.append(f"missed: {counted(unknown, 'test pair')} with an item that is not in the training data")
     if dropped := figures["seen_pairs_dropped"]:
-        lines.append(f"{dropped:,} test pairs had been seen already, and were dropped")
+        lines.append(f"dropped: {counted(dropped, 'test pair')} that had been seen already")
     return "\n".join(lines)
 
 

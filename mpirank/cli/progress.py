@@ -9,9 +9,10 @@ from datetime import timedelta
 from typing import Any
 
 from mpirank.comm.base import Comm, log
-from mpirank.comm.job import last_wishes
+from mpirank.comm.job import cleanups
 from mpirank.comm.launcher import terminal_columns
-from mpirank.data.trainer import Trainer
+from mpirank.methods import METHODS
+from mpirank.methods.trainer import Trainer
 from mpirank.training.loop import OnStep
 
 _LINES = 10
@@ -32,7 +33,7 @@ class _Status:
             left = (time.monotonic() - started) / (trainer.done - first) * (trainer.step_count - trainer.done)
             parts.append(f"{timedelta(seconds=round(left))} left")
         total = f"/{trainer.step_count}" if trainer.step_count else ""
-        return f"{trainer.step_name} {trainer.done}{total}", "  ".join(parts)
+        return f"{METHODS[trainer.settings.method].step} {trainer.done}{total}", "  ".join(parts)
 
 
 @contextmanager
@@ -76,8 +77,8 @@ def _bar(columns: int) -> Iterator[OnStep]:
         if not bar.live.is_started:
             shown.enter_context(bar)
             console.show_cursor()  # an aborted job would leave it hidden
-            last_wishes.append(bar.stop)  # so that a last message begins on a line of its own
-            shown.callback(last_wishes.remove, bar.stop)
+            cleanups.append(bar.stop)  # so that a last message begins on a line of its own
+            shown.callback(cleanups.remove, bar.stop)
             # The bar has put a stream of its own in place of stderr, which prints above it.
             for handler in log.handlers:
                 if type(handler) is logging.StreamHandler:

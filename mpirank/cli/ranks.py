@@ -14,6 +14,7 @@ from mpirank.comm import job
 from mpirank.comm.launcher import Place, given_place, launch
 from mpirank.comm.machine import ranks_for, usable_cpus
 from mpirank.errors import MpirankError
+from mpirank.wording import counted
 
 Command = Callable[..., None]
 
@@ -30,19 +31,15 @@ def pairs_in(paths: Iterable[Path]) -> int:
 
 
 def ranks_option(default: str) -> Callable[[Command], Command]:
-    return click.option(
-        "-n",
-        "--ranks",
-        type=click.IntRange(1, _MAX_OWN_RANKS),
-        help=f"Ranks to start on this machine.  [default: {default}]",
-    )
+    text = f"Ranks to start on this machine.  [default: {default}]"
+    return click.option("-n", "--ranks", type=click.IntRange(1, _MAX_OWN_RANKS), help=text)
 
 
 def on_ranks(pairs: Callable[[dict[str, Any]], int] | None) -> Callable[[Command], Command]:
     """Give a command the `-n` option, and call it on every rank with a `Comm` as its first argument.
 
     `pairs` estimates the size of the job from the command's options, to choose a rank count by.
-    None stands for a job that one rank always does best.
+    None stands for a job that one rank always does best. A repeatable option that is not given is None.
     """
 
     def decorate(command: Command) -> Command:
@@ -50,6 +47,7 @@ def on_ranks(pairs: Callable[[dict[str, Any]], int] | None) -> Callable[[Command
         @functools.wraps(command)
         def start(ranks: int | None, **options: Any) -> None:
             place = take_place(ranks, lambda: _choose(pairs(options)) if pairs else 1)
+            options = {name: None if value == () else value for name, value in options.items()}
             job.run(place, functools.partial(command, **options))
 
         return start
@@ -72,7 +70,8 @@ def take_place(ranks: int | None, default: Callable[[], int]) -> Place:
 
 def _choose(pairs: int) -> int:
     ranks = ranks_for(pairs)
-    click.echo(f"using {ranks} rank{'s' * (ranks > 1)} on {usable_cpus()} CPUs (set this with -n)", err=True)
+    chosen = f"{counted(ranks, 'rank')} on {counted(usable_cpus(), 'CPU')}"
+    click.echo(f"using {chosen} (set this with -n)", err=True)
     return ranks
 
 

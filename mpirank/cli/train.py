@@ -1,36 +1,31 @@
+"""`train` and `tune`, each with a command for every method in the registry."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from mpirank.cli.options import (
-    Decorator,
-    data_argument,
-    file_option,
-    metric_option,
-    settings_options,
-    stacked,
-)
+from mpirank.cli import options as common
+from mpirank.cli.options import file_option, reading_of
 from mpirank.cli.ranks import on_ranks, pairs_in
-from mpirank.cli.reading import reading_options
-from mpirank.ingest.options import ReadOptions
-from mpirank.settings import BPRSettings, PopularSettings, Settings, SVDSettings
+from mpirank.methods import METHODS
+from mpirank.methods.base import Method
+from mpirank.settings import CHECKPOINT_SECONDS, TUNING_SECONDS, SplitRule
+from mpirank.wording import counted, listed
 
 if TYPE_CHECKING:
     from mpirank.comm.base import Comm
 
-_CHECKPOINT_SECONDS = 300
-
-_long_run_options = stacked(
+_EVERY = f"Seconds between checkpoints. A rerun carries on from the last.  [default: {CHECKPOINT_SECONDS}]"
+_refining_options = common.stacked(
+    file_option("--valid", "Held-out data: keep the best step of training, and stop early."),
+    common.metric_option,
+    file_option("--init", "Start from this earlier model, matched by id."),
+)
+_long_run_options = common.stacked(
     file_option("--config", "Settings from a TOML file, such as `tune` writes. Flags override it."),
     click.option("--resume", is_flag=True, help="Refuse OUTPUT.checkpoint if it is of another run."),
-    click.option(
-        "--checkpoint-every",
-        type=click.FloatRange(0),
-        default=_CHECKPOINT_SECONDS,
-        show_default=True,
-        help="Seconds between checkpoints. A rerun carries on from the last one.",
-    ),
+    click.option("--checkpoint-every", type=click.FloatRange(0), default=CHECKPOINT_SECONDS, help=_EVERY),
     click.option("--stop-on-usr1", is_flag=True, help="Stop after the checkpoint that SIGUSR1 asks for."),
 )
 
@@ -40,82 +35,63 @@ def train() -> None:
     """Train a model on a prepared data set or on logs. A setting left open follows from the data."""
 
 
-def _method(kind: type[Settings], *more: Decorator) -> Decorator:
-    return stacked(
-        train.command(kind.method),
-        data_argument,
-        file_option("-o --output", "The model's file.", required=True),
-        settings_options(kind),
-        *more,
-        reading_options,
-        on_ranks(lambda options: pairs_in(options["data"])),
+@click.group()
+def tune() -> None:
+    """Search for the settings that do best on validation data, for `train --config`.
+
+    Unless told otherwise it holds out a tenth of the data, where `split` holds out a fifth.
+    """
+
+
+def _add_training(method: Method) -> None:
+    @train.command(method.name, help=method.settings.__doc__)
+    @common.data_argument
+    @file_option("-o --output", "The model's file.", required=True)
+    @common.settings_options(method.settings)
+    @common.stacked(*[_refining_options] * method.refinable, *[_long_run_options] * bool(method.step))
+    @common.reading_options
+    @on_ranks(lambda options: pairs_in(options["data"]))
+    def command(comm: "Comm", data: tuple[Path, ...], output: Path, **options: Any) -> None:
+        from mpirank.cli.progress import progress
+        from mpirank.operations.train import train
+        from mpirank.training.checkpointing import CheckpointRule
+
+        given, reading = common.taken(method.settings, options), reading_of(options)
+        if method.step:
+            rule = (options.pop(name) for name in ("checkpoint_every", "resume", "stop_on_usr1"))
+            options["checkpoints"] = CheckpointRule(Path(f"{output}.checkpoint"), *rule)
+        with progress(comm) as show:
+            model = train(comm, data, method.settings, given, reading, output=output, on_step=show, **options)
+        seconds = model.facts["train_seconds"]
+        comm.say(f"trained in {seconds:.2f} s on {counted(comm.size, 'rank')}; wrote {output}")
+
+
+def _add_tuning(method: Method) -> None:
+    searched = listed((name.replace("_", " ") for name in method.search), "and")
+
+    @tune.command(method.name, help=f"Search {searched}. One that is given stays so.")
+    @common.data_argument
+    @file_option("-o --output", "The TOML file. A rerun carries on from OUTPUT.journal.", required=True)
+    @click.option(
+        "--seconds", type=float, help=f"Time for this run.  [default: {TUNING_SECONDS}, without --trials]"
     )
+    @click.option("--trials", type=int, help="Stop at so many, counting earlier runs'.")
+    @common.metric_option
+    @file_option("--valid", "Held-out data, in place of a split of DATA.")
+    @file_option("--history", "With --valid: fold in this log's users.", multiple=True)
+    @common.settings_options(SplitRule, "seed")
+    @common.settings_options(method.settings)
+    @common.reading_options
+    @on_ranks(lambda options: pairs_in(options["data"]))
+    def command(comm: "Comm", data: tuple[Path, ...], **options: Any) -> None:
+        from mpirank.operations.tune import tune
+
+        pinned = method.settings.checked(common.taken(method.settings, options))
+        held_out = {name: options.pop(name) for name in ("by", "fraction", "at")}
+        tune(comm, data, pinned, reading_of(options), held_out, **options)
 
 
-@_method(
-    BPRSettings,
-    file_option("--valid", "Held-out data: keep the best epoch, and stop early."),
-    metric_option,
-    file_option("--init", "Start from this earlier model, matched by id."),
-    _long_run_options,
-)
-def bpr(comm: "Comm", **options: Any) -> None:
-    """Bayesian Personalized Ranking with hard negatives, over pair-block strata."""
-    _train(comm, BPRSettings, **options)
-
-
-@_method(SVDSettings, _long_run_options)
-def svd(comm: "Comm", **options: Any) -> None:
-    """Randomized SVD of the PMI matrix, or PureSVD."""
-    _train(comm, SVDSettings, **options)
-
-
-@_method(PopularSettings)
-def popular(comm: "Comm", **options: Any) -> None:
-    """The most popular items: the baseline to beat."""
-    _train(comm, PopularSettings, **options)
-
-
-def _train(
-    comm: "Comm",
-    kind: type[Settings],
-    data: tuple[Path, ...],
-    output: Path,
-    reading: ReadOptions,
-    valid: Path | None = None,
-    metric: str = "ndcg@10",
-    init: Path | None = None,
-    config: Path | None = None,
-    resume: bool = False,
-    checkpoint_every: float = _CHECKPOINT_SECONDS,
-    stop_on_usr1: bool = False,
-    **flags: Any,
-) -> None:
-    from mpirank.cli.progress import progress
-    from mpirank.evaluation.metrics import cutoff_of
-    from mpirank.ingest.inputs import check_options_apply, files_of, read_data
-    from mpirank.storage.configs import read_config
-    from mpirank.storage.models import load_model, save_model
-    from mpirank.storage.names import check_hdf5_name
-    from mpirank.storage.outputs import check_outputs
-    from mpirank.training import loop
-    from mpirank.training.checkpointing import CheckpointRule
-    from mpirank.training.methods import columns_for
-
-    settings = kind.checked(read_config(config, kind) if config else {}).overridden(flags)
-    rule = CheckpointRule(
-        output.with_name(f"{output.name}.checkpoint"), checkpoint_every, resume, stop_on_usr1
-    )
-    check_outputs(comm, [output, rule.path], files_of(data, valid, init, config))
-    check_hdf5_name(comm, output, "model")
-    cutoff_of(metric)
-    check_options_apply(reading, data, valid)
-    dataset = read_data(comm, data, reading, columns_for(settings))
-    held_out = read_data(comm, valid, reading, ["values"]) if valid else None
-    with progress(comm) as show:
-        run = loop.Run(held_out, metric, load_model(comm, init) if init else None, rule, show)
-        model = loop.train(comm, dataset, settings, run)
-    save_model(comm, output, model)
-    if comm.rank == 0 and model.facts.get("checkpointed"):
-        rule.path.unlink(missing_ok=True)
-    comm.say(f"trained in {model.facts['train_seconds']:.2f} s on {comm.size} rank(s); wrote {output}")
+for _method in METHODS.values():
+    _add_training(_method)
+    if _method.search:
+        _add_tuning(_method)

@@ -39,8 +39,9 @@ class Comm(ABC):
         self.rank = rank
         self.size = size
         self.threads = 1  # how many this rank may use for work that needs no communication
-        self.seconds: dict[str, float] = {"waiting": 0.0, "io": 0.0}
+        self.seconds: dict[str, float] = {"waiting": 0.0, "io": 0.0, "compiling": 0.0}
         self.bytes_sent = 0
+        self._said: set[str] | None = None
         self._timing = False
 
     @abstractmethod
@@ -62,28 +63,50 @@ class Comm(ABC):
         """Fold the ranks' small arrays, in rank order, with an associative function of whole arrays."""
 
     @abstractmethod
-    def add_up(self, array: np.ndarray) -> np.ndarray:
-        """Replace a long array by its sum over the ranks, and return it."""
+    def reduce(self, array: np.ndarray, operation: np.ufunc) -> np.ndarray:
+        """Replace an array of any length by the ranks' `np.add` or `np.maximum` of it, and return it."""
+
+    @abstractmethod
+    def broadcast(self, value: T) -> T:
+        """Rank 0's small value."""
 
     @abstractmethod
     def shared_file(self, path: Path) -> AbstractContextManager[WriteAt]:
         """Open an existing file. Each call of the function it gives is collective too."""
 
     @abstractmethod
-    def rest(self) -> None:
+    def barrier(self) -> None:
         """Wait for all ranks without spinning, so that a rank with threads can use the idle cores."""
 
     @abstractmethod
     def host(self) -> str:
         """Not collective. A name that ranks have in common when they share cores and memory."""
 
-    def broadcast(self, value: T) -> T:
-        """Rank 0's small value."""
-        return self.allgather(value if self.rank == 0 else None)[0]  # type: ignore[return-value]
+    def add_up(self, array: np.ndarray) -> np.ndarray:
+        """Replace an array by its sum over the ranks, and return it."""
+        return self.reduce(array, np.add)
 
-    def total(self, value: Any) -> Any:
-        """The sum of a number or small array, added in rank order so that it is the same bits everywhere."""
-        return sum(self.allgather(value))
+    def _of_one_number(self, number: Any, operation: np.ufunc) -> Any:
+        # As float64, which holds any count exactly, ranks need not agree on the number's type.
+        return type(number)(self.reduce(np.array([number], float), operation)[0]) if self.size > 1 else number
+
+    def total(self, number: Any) -> Any:
+        return self._of_one_number(number, np.add)
+
+    def largest(self, number: Any) -> Any:
+        return self._of_one_number(number, np.maximum)
+
+    def any(self, flag: object) -> bool:
+        return self.largest(bool(flag))
+
+    def all(self, flag: object) -> bool:
+        return not self.any(not flag)
+
+    def on_first(self, work: Callable[[], T]) -> T:
+        """Rank 0 does work that holds no collective call. Every rank gets its small result, or its failure."""
+        with self.together():
+            result = work() if self.rank == 0 else None
+        return self.broadcast(result)  # type: ignore[return-value]
 
     def in_step(self, items: Iterable[T], filler: T) -> Iterator[T]:
         """This rank's items, then `filler` until all ranks are done, so a loop may hold collective calls."""
@@ -91,7 +114,7 @@ class Comm(ABC):
         while True:
             with self.together():
                 item = next(remaining, None)
-            if not any(self.allgather(item is not None)):
+            if not self.any(item is not None):
                 return
             yield filler if item is None else item
 
@@ -103,12 +126,12 @@ class Comm(ABC):
             yield
         except Exception as error:
             failure = error
-        self.rest()
-        expected = failure is None or isinstance(failure, MpirankError | OSError)
-        told = failure if expected else MpirankError(f"rank {self.rank} failed: {failure!r}")
-        reports = [report for report in self.allgather(told) if report is not None]
-        if reports:
-            raise failure or reports[0]
+        self.barrier()
+        if self.any(failure is not None):
+            expected = failure is None or isinstance(failure, MpirankError | OSError)
+            told = failure if expected else MpirankError(f"rank {self.rank} failed: {failure!r}")
+            reports = self.allgather(told)
+            raise failure or next(filter(None, reports))
 
     @contextmanager
     def timed(self, phase: str) -> Iterator[None]:
@@ -123,12 +146,22 @@ class Comm(ABC):
             self._timing = False
             self.seconds[phase] += time.perf_counter() - started
 
-    def say(self, message: str) -> None:
+    def say(self, message: str, level: int = logging.INFO) -> None:
         """Not collective. Rank 0 speaks for the group."""
-        if self.rank == 0:
-            log.info("%s", message)
+        if self.rank == 0 and message not in (self._said or ()):
+            log.log(level, "%s", message)
+            if self._said is not None:
+                self._said.add(message)
 
     def warn(self, message: str) -> None:
         """Not collective. Like `say`, for what a library user should see too."""
-        if self.rank == 0:
-            log.warning("%s", message)
+        self.say(message, logging.WARNING)
+
+    @contextmanager
+    def each_message_once(self) -> Iterator[None]:
+        """Not collective. For work that trains or queries many times, and would repeat its advice."""
+        self._said = set()
+        try:
+            yield
+        finally:
+            self._said = None

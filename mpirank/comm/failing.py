@@ -26,11 +26,6 @@ def is_first(seconds: float) -> bool:
     return not finishes(world.Irecv(bytearray(), MPI.ANY_SOURCE), seconds)
 
 
-def finalize() -> None:
-    """Collective."""
-    MPI.Finalize()
-
-
 def abort(status: int) -> None:
     """End every rank."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI would add a message of its own

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from mpirank.comm.base import Comm
 
 # What to undo if the process has to end at once, without unwinding its stack.
-last_wishes: list[Callable[[], object]] = []
+cleanups: list[Callable[[], object]] = []
 
 # Set by SIGUSR1, which is how Slurm warns of a time limit. Training answers it with a checkpoint.
 checkpoint_wanted = threading.Event()
@@ -72,10 +72,10 @@ def _catch_signals() -> None:
         signal.signal(number, lambda *_: None)
 
 
-def _grant_last_wishes() -> None:
-    for wish in last_wishes[::-1]:
+def _clean_up() -> None:
+    for cleanup in cleanups[::-1]:
         with suppress(Exception):  # nothing may keep the job from ending
-            wish()
+            cleanup()
 
 
 def _tell(message: str) -> None:
@@ -148,19 +148,19 @@ class _Job:
 
     def _fail_in_order(self, message: str, status: int) -> NoReturn:
         """Collective. Slurm and Open MPI complain less when all ranks finalize MPI."""
-        from mpirank.comm import failing
+        from mpi4py import MPI
 
-        _grant_last_wishes()
+        _clean_up()
         _tell(message)
         with suppress(OSError):
             sys.stdout.flush()
         # What the failure left open, such as a shared file, may never close.
         signal.alarm(_FINALIZING_SECONDS)
-        failing.finalize()
+        MPI.Finalize()
         os._exit(status)
 
     def _abort(self, message: str, status: int, first: bool) -> NoReturn:
-        _grant_last_wishes()
+        _clean_up()
         if not first:
             time.sleep(_DEFERENCE_SECONDS)
         _tell(message)
@@ -168,6 +168,6 @@ class _Job:
             from mpirank.comm import failing
 
             time.sleep(0.1)  # for the launcher to pass the message on
-            _grant_last_wishes()  # the main thread may have worked on
+            _clean_up()  # the main thread may have worked on
             failing.abort(status)
         os._exit(status)

@@ -27,7 +27,7 @@ _RANK_ON_HOST = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID
 _OF_AN_OUTER_JOB = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "HYDRA_", "SLURM_", "PBS_", "LSB_", "PE_HOSTFILE")
 _OF_MEMORY_LIMITS = ("SLURM_MEM_PER_", "SLURM_CPUS_ON_NODE")
 # MPICH's mpiexec reports a killed rank on stdout, among the results.
-_OBITUARY = b"\n" + b"=" * 83 + b"\n=   BAD TERMINATION"
+_KILL_NOTICE = b"\n" + b"=" * 83 + b"\n=   BAD TERMINATION"
 _GRACE_SECONDS = 3
 
 
@@ -59,9 +59,8 @@ def given_launcher() -> str:
         return "Open MPI's mpiexec"
     if "MPI_LOCALNRANKS" in os.environ or "SLURM_STEP_NUM_TASKS" not in os.environ:
         return "an mpiexec of the MPICH family"
-    return (
-        f"srun --mpi={'pmix' if 'PMIX_RANK' in os.environ else 'pmi2' if 'PMI_FD' in os.environ else 'none'}"
-    )
+    plugin = "pmix" if "PMIX_RANK" in os.environ else "pmi2" if "PMI_FD" in os.environ else "none"
+    return f"srun --mpi={plugin}"
 
 
 def is_first_process() -> bool:
@@ -134,10 +133,10 @@ def launch(ranks: int, arguments: list[str]) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGUSR1, pass_on)
     try:
-        obituary = b""
+        kill_notice = b""
         while output := job.stdout.read(2**16):
-            if not obituary:
-                results, obituary, _ = output.partition(_OBITUARY)
+            if not kill_notice:
+                results, kill_notice, _ = output.partition(_KILL_NOTICE)
                 sys.stdout.buffer.write(results)
                 sys.stdout.buffer.flush()
         status = job.wait()
@@ -148,9 +147,7 @@ def launch(ranks: int, arguments: list[str]) -> int:
         with contextlib.suppress(subprocess.TimeoutExpired):
             job.wait(_GRACE_SECONDS)
         job.kill()
-    if obituary or status not in (0, 1, 2):
-        raise MpirankError(
-            f"a rank was killed (mpiexec gave status {status}); if memory ran out, use more machines"
-            " or fewer factors"
-        )
+    if kill_notice or status not in (0, 1, 2):
+        cure = "if memory ran out, use more machines or fewer factors"
+        raise MpirankError(f"a rank was killed (mpiexec gave status {status}); {cure}")
     return status

@@ -44,9 +44,8 @@ def file() -> Path | None:
     """Where the library was loaded from, on systems that tell."""
     _load()
     maps = Path("/proc/self/maps")
-    mapped = (
-        [Path(line.split(maxsplit=5)[-1]) for line in maps.read_text().splitlines()] if maps.exists() else []
-    )
+    lines = maps.read_text().splitlines() if maps.exists() else []
+    mapped = [Path(line.split(maxsplit=5)[-1]) for line in lines]
     return next((path for path in mapped if path.name.startswith("libmpi")), None)
 
 

@@ -9,6 +9,7 @@ import psutil
 
 from mpirank.comm.base import Comm
 from mpirank.errors import MpirankError
+from mpirank.wording import counted
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
@@ -44,7 +45,7 @@ def _room_for_a_rank(comm: Comm) -> float:
     room = min([psutil.virtual_memory().available, *below_limits]) / len(ranks)
     if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         room = min(room, address_space - used.vms)
-    return min(comm.allgather(room))
+    return -comm.largest(-float(room))
 
 
 def check_memory(comm: Comm, shared: int, on_every_rank: int = 0) -> None:
@@ -56,8 +57,8 @@ def check_memory(comm: Comm, shared: int, on_every_rank: int = 0) -> None:
     if needed > room:
         cure = "give each rank more memory"
         if room > on_every_rank:
-            cure = f"use at least {math.ceil(shared / (room - on_every_rank))} ranks with that much each"
+            cure = f"use at least {counted(math.ceil(shared / (room - on_every_rank)), 'rank')} with that much each"
         raise MpirankError(
-            f"this job needs about {needed / 2**30:.2f} GiB more on each of its {comm.size} rank(s), and"
+            f"this job needs about {needed / 2**30:.2f} GiB more a rank on {counted(comm.size, 'rank')}, and"
             f" {max(room, 0) / 2**30:.2f} GiB is free for each: {cure} (more machines), or fewer factors"
         )

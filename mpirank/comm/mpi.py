@@ -14,6 +14,7 @@ from mpirank.comm.base import Comm, T, Transfer, WriteAt, pieces
 from mpirank.errors import InputError
 
 _SPIN_SECONDS = 0.002
+_OPERATIONS: dict[np.ufunc, MPI.Op] = {np.add: MPI.SUM, np.maximum: MPI.MAX}
 
 
 def finishes(request: MPI.Request, seconds: float = np.inf) -> bool:
@@ -66,11 +67,15 @@ class MpiComm(Comm):
         whole.Free()
         return result
 
-    def add_up(self, array: np.ndarray) -> np.ndarray:
+    def reduce(self, array: np.ndarray, operation: np.ufunc) -> np.ndarray:
         with self.timed("waiting"):
             for piece in pieces(array):
-                self.mpi.Allreduce(MPI.IN_PLACE, piece.view(array.dtype))
+                self.mpi.Allreduce(MPI.IN_PLACE, piece.view(array.dtype), _OPERATIONS[operation])
         return array
+
+    def broadcast(self, value: T) -> T:
+        with self.timed("waiting"):
+            return self.mpi.bcast(value)
 
     @contextmanager
     def shared_file(self, path: Path) -> Iterator[WriteAt]:
@@ -92,7 +97,7 @@ class MpiComm(Comm):
         except MPI.Exception as error:
             raise OSError(f"MPI-IO failed: {str(error).strip().splitlines()[-1]}") from None
 
-    def rest(self) -> None:
+    def barrier(self) -> None:
         with self.timed("waiting"):
             finishes(self.mpi.Ibarrier())
 

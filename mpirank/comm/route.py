@@ -1,13 +1,10 @@
 """An all-to-all transfer that is planned once, then carries questions out and answers back."""
 
-from typing import TypeVar
-
 import numpy as np
 import pyarrow as pa
 
+from mpirank.arrow import Rows, take
 from mpirank.comm.base import Comm
-
-Rows = TypeVar("Rows", np.ndarray, pa.Array)
 
 
 def _bounds(counts: list[int]) -> list[tuple[int, int]]:
@@ -35,16 +32,6 @@ def _swap_arrow(comm: Comm, rows: pa.Array, sent: list[int]) -> pa.Array:
     )
     parts = [pa.ipc.read_record_batch(pa.py_buffer(part), batch.schema)[0] for part in arrived if len(part)]
     return pa.concat_arrays([rows[:0], *parts])
-
-
-def arrow_numbers(numbers: np.ndarray) -> pa.Array:
-    """The numbers as an Arrow array. Unlike `pa.array`, this does not spend 0.3 s importing pandas."""
-    memory = pa.py_buffer(np.ascontiguousarray(numbers))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, memory])
-
-
-def take(rows: Rows, positions: np.ndarray) -> Rows:
-    return rows[positions] if isinstance(rows, np.ndarray) else rows.take(arrow_numbers(positions))
 
 
 class Route:

@@ -4,7 +4,7 @@ import functools
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +30,8 @@ class _Meeting:
 
     def receive(self, purpose: str, sender: int, receiver: int) -> Any:
         while not self.barrier.broken:
-            try:
+            with suppress(queue.Empty):
                 return self.queue(purpose, sender, receiver).get(timeout=0.1)
-            except queue.Empty:
-                continue
         raise _Abandoned
 
     def meet(self) -> None:
@@ -78,10 +76,13 @@ class ThreadComm(Comm):
     ) -> np.ndarray:
         return functools.reduce(combine, self.allgather(array.copy())).copy()
 
-    def add_up(self, array: np.ndarray) -> np.ndarray:
+    def reduce(self, array: np.ndarray, operation: np.ufunc) -> np.ndarray:
         if self.size > 1:
-            array[:] = self.allreduce(array, np.add)
+            array[:] = self.allreduce(array, operation)
         return array
+
+    def broadcast(self, value: T) -> T:
+        return self.allgather(value)[0]
 
     @contextmanager
     def shared_file(self, path: Path) -> Iterator[WriteAt]:
@@ -93,7 +94,7 @@ class ThreadComm(Comm):
 
             yield write_at
 
-    def rest(self) -> None:
+    def barrier(self) -> None:
         self.allgather(None)
 
     def host(self) -> str:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpirank.data.dealing import Dealing
+from mpirank.data.item_blocks import ItemBlocks
 from mpirank.data.pairs import Pairs, offsets_of
 from mpirank.errors import InputError
 from mpirank.jit.compiling import kernel
@@ -22,32 +22,27 @@ class Block(NamedTuple):
 
 
 class BlockedPairs:
-    def __init__(self, pairs: Pairs, dealing: Dealing, weights: np.ndarray | None = None) -> None:
+    def __init__(self, pairs: Pairs, item_blocks: ItemBlocks, weights: np.ndarray | None = None) -> None:
         """Not collective. `weights` has a number for each pair, to be sorted along."""
-        size, items = np.uint32(dealing.size), pairs.items.view(np.uint32)
-        user_counts, pair_counts = np.ones((2, dealing.blocks), np.int64) * [[1], [0]]
-        _count(
-            pairs.offsets, items, dealing.slots, size, user_counts, pair_counts, np.full(dealing.blocks, -1)
-        )
+        size, items = np.uint32(item_blocks.size), pairs.items.view(np.uint32)
+        user_counts, pair_counts = np.ones((2, item_blocks.blocks), np.int64) * [[1], [0]]
+        last_users = np.full(item_blocks.blocks, -1)
+        _count(pairs.offsets, items, item_blocks.slots, size, user_counts, pair_counts, last_users)
         if pair_counts.max() >= 2**32:
             raise InputError("a rank has over 4 billion pairs in one block; use more ranks")
-        self._sizes = dealing.sizes
+        self._sizes = item_blocks.sizes
         self._user_bounds, self._pair_bounds = offsets_of(user_counts), offsets_of(pair_counts)
         self._users = np.full(self._user_bounds[-1], NO_MORE_USERS)
         self._starts = np.empty_like(self._users)
         self._positions = np.empty(len(pairs), np.uint32)
         weights = np.empty(0, np.float32) if weights is None else weights
         self._weights = np.empty_like(weights)
+        last_users.fill(-1)
         _fill(
             (pairs.offsets, items, weights),
-            dealing.slots,
+            item_blocks.slots,
             size,
-            (
-                self._user_bounds.copy(),
-                self._pair_bounds.copy(),
-                self._pair_bounds,
-                np.full(dealing.blocks, -1),
-            ),
+            (self._user_bounds.copy(), self._pair_bounds.copy(), self._pair_bounds, last_users),
             (self._users, self._starts, self._positions, self._weights),
         )
         self._starts[self._user_bounds[1:] - 1] = pair_counts

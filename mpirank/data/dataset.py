@@ -1,5 +1,6 @@
 """A data set: who touched what. Each rank holds a run of the users, with all of their pairs."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -10,12 +11,16 @@ from mpirank.data.ids import Ids
 from mpirank.data.pairs import Pairs
 from mpirank.data.share import Share, work_before
 from mpirank.errors import InputError
+from mpirank.wording import counted
 
 
 class Shape(NamedTuple):
     users: int
     items: int
     pairs: int
+
+    def __str__(self) -> str:
+        return ", ".join(map(counted, self, ("user", "item", "pair")))
 
 
 @dataclass(frozen=True)
@@ -30,12 +35,19 @@ class Dataset:
         return Shape(len(self.users), len(self.items), comm.total(len(self.pairs)))
 
     def times(self) -> np.ndarray:
-        """Those of this rank's pairs, for work that cannot do without them."""
+        """The time of each of this rank's pairs. If the data has no times, that is an error."""
         if self.pairs.times is None:
-            raise InputError(
-                self.origin.get("no_times", "this data has no times; name their column with --time")
-            )
+            raise InputError(self.origin.get("no_times", "this data has no times; name them with --time"))
         return self.pairs.times
+
+    def with_only(self, columns: Collection[str]) -> Self:
+        """Without those of the optional columns, "values" and "times", that are not named."""
+        dropped: dict[str, Any] = dict.fromkeys({"values", "times"} - set(columns))
+        return replace(self, pairs=replace(self.pairs, **dropped))
+
+    def as_seen(self) -> Self:
+        """What a model keeps of the data that it was trained on."""
+        return self.with_only(["values"])
 
     def item_totals(self, comm: Comm, weights: np.ndarray | None = None) -> np.ndarray:
         """Collective. Each item's number of users, or its sum of weights; whole on every rank."""
@@ -50,12 +62,9 @@ class Dataset:
         pairs = self.pairs
         active, used = pairs.counts() > 0, self.item_totals(comm) > 0
         items = pairs.items if used.all() else (np.cumsum(used, dtype=np.int32) - 1)[pairs.items]
-        return replace(
-            self,
-            users=self.users.keep(comm, active),
-            items=self.items.keep(comm, used[self.items.share.span]),
-            pairs=replace(pairs, offsets=pairs.offsets[np.append(True, active)], items=items),
-        )
+        pairs = replace(pairs, offsets=pairs.offsets[np.append(True, active)], items=items)
+        used_here = used[self.items.share.span]
+        return type(self)(self.users.keep(comm, active), self.items.keep(comm, used_here), pairs, self.origin)
 
     def rebalance(self, comm: Comm) -> Self:
         """Collective. Split among the ranks exactly as it would be after loading from a file."""
@@ -65,19 +74,12 @@ class Dataset:
         goals = work_before(old.total, pairs.total) * np.arange(comm.size) // comm.size
         work = work_before(old.indexes(), pairs.start + self.pairs.offsets[:-1])
         share = Share(np.append(comm.add_up(work.searchsorted(goals)), old.total), comm.rank)
-        return replace(
-            self,
-            users=self.users.reshare(comm, share),
-            items=self.items.reshare(comm, Share.even(comm, len(self.items))),
-            pairs=self.pairs.reshare(comm, old, share),
-        )
+        users = self.users.reshare(comm, share)
+        items = self.items.reshare(comm, Share.even(comm, len(self.items)))
+        return replace(self, users=users, items=items, pairs=self.pairs.reshare(comm, old, share))
 
     def part(self, comm: Comm) -> Self:
         """Collective. A view of this rank's share, from a data set that is whole."""
         share = Share.balanced(comm, self.pairs.offsets)
-        return replace(
-            self,
-            users=self.users.part(share),
-            items=self.items.part(Share.even(comm, len(self.items))),
-            pairs=self.pairs.rows(share.start, share.stop),
-        )
+        users, items = self.users.part(share), self.items.part(Share.even(comm, len(self.items)))
+        return replace(self, users=users, items=items, pairs=self.pairs.rows(share.start, share.stop))

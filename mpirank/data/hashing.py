@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from mpirank.arrow import text_buffers
 from mpirank.comm.base import Comm
 from mpirank.data.dataset import Dataset
-from mpirank.data.ids import text_buffers
 from mpirank.data.share import Share
 
 _STEP = 2**18
@@ -22,7 +22,7 @@ def stream(*keys: int) -> np.uint64:
     return np.random.SeedSequence(keys).generate_state(1, np.uint64)[0]
 
 
-def lots(keys: np.ndarray, state: np.uint64) -> np.ndarray:
+def random_keys(keys: np.ndarray, state: np.uint64) -> np.ndarray:
     """A random int64 for each int64 key; different keys never tie."""
     drawn = np.empty(len(keys), np.uint64)
     for start in range(0, len(keys), _STEP):
@@ -37,7 +37,7 @@ def _digest(comm: Comm, numbers: np.ndarray) -> int:
         part = numbers[start : start + _STEP].astype(np.uint64)
         places = np.arange(first + start, first + start + len(part), dtype=np.uint64)
         total += int(scramble(scramble(places + np.uint64(1)) + part).sum())
-    return comm.total(total) % 2**64
+    return int(comm.add_up(np.array([total % 2**64], np.uint64))[0])
 
 
 def fingerprint(comm: Comm, dataset: Dataset) -> str:

@@ -1,6 +1,5 @@
 """The users' own names for users and items, sorted and shared among the ranks. An index is a position."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,33 +7,14 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from mpirank.arrow import arrow_numbers, take, text_buffers, texts_of
 from mpirank.comm.base import Comm
-from mpirank.comm.route import Route, arrow_numbers, take
+from mpirank.comm.route import Route
 from mpirank.data.share import Share
 from mpirank.errors import InputError
 
 UNKNOWN = -1
 _SPELLINGS_TRIED = 100
-
-
-def text_array(offsets: np.ndarray, utf8: np.ndarray | bytes) -> pa.LargeStringArray:
-    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(utf8))
-
-
-def texts_of(strings: Sequence[str]) -> pa.LargeStringArray:
-    encoded = [string.encode() for string in strings]
-    return text_array(np.array([0, *map(len, encoded)]).cumsum(), b"".join(encoded))
-
-
-def text_buffers(texts: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
-    """Read-only views of the offsets and the bytes. In a slice, the offsets do not start at 0."""
-    _, offsets, utf8 = texts.buffers()
-    return (
-        np.frombuffer(memoryview(offsets or bytes(8)).toreadonly(), np.int64)[texts.offset :][
-            : len(texts) + 1
-        ],
-        np.frombuffer(memoryview(utf8 or b"").toreadonly(), np.uint8),
-    )
 
 
 @dataclass(frozen=True)
@@ -62,25 +42,22 @@ class Ids:
             return find_here(texts)
         firsts = comm.allgather(self.local[0].as_py() if len(self.local) else None)
         holders = np.array([0, *(rank for rank, first in enumerate(firsts) if first is not None)])
-        signposts = texts_of([first for first in firsts if first is not None])
-        route = Route(
-            comm, holders[count_up_to(*text_buffers(signposts), *text_buffers(texts), self.numeric)]
-        )
+        first_ids = texts_of([first for first in firsts if first is not None])
+        places = count_up_to(*text_buffers(first_ids), *text_buffers(texts), self.numeric)
+        route = Route(comm, holders[places])
         return route.reply(find_here(route.send(texts)))
 
     def match(self, comm: Comm, texts: pa.LargeStringArray) -> np.ndarray:
         """Collective. Like `find`, but refuses texts that are our ids but for a `.0`, which pandas adds and drops."""
         indexes = self.find(comm, texts)
-        if any(comm.allgather(bool((indexes >= 0).any()))):
+        if comm.any((indexes >= 0).any()):
             return indexes
         unknown = texts[:_SPELLINGS_TRIED].to_pylist()
         respelled = [text.removesuffix(".0") if text.endswith(".0") else f"{text}.0" for text in unknown]
         found = np.flatnonzero(self.find(comm, texts_of(respelled)) >= 0)
         for examples in comm.allgather([(unknown[place], respelled[place]) for place in found[:1]]):
             for theirs, ours in examples:
-                raise InputError(
-                    f"the id {theirs!r} is spelled {ours!r} in the model; read both files the same way"
-                )
+                raise InputError(f"the id {theirs!r} is spelled {ours!r} in the model; read both files alike")
         return indexes
 
     def find_all(self, comm: Comm, others: "Ids") -> np.ndarray:

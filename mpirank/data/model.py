@@ -1,7 +1,7 @@
-"""The one model that serves every query, whichever method trained it: a score is a dot product."""
+"""The one model that serves every query, whichever method trained it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,40 +10,63 @@ from mpirank.comm.base import Comm
 from mpirank.data.dataset import Dataset
 from mpirank.settings import Settings
 
+Arrays = dict[str, np.ndarray]  # by name, each with a row for each user, or each item, of this rank
+
+
+@dataclass(frozen=True)
+class State:
+    """Enough to carry on training from, on any rank count."""
+
+    users: Arrays
+    items: Arrays
+    numbers: dict[str, Any]  # fit for JSON
+
 
 @dataclass(frozen=True)
 class Model:
-    """Each array has a row for each user, or each item, of this rank's share of `seen`."""
+    """Every model has float32 "factors" on both sides, and the items' int32 "counts" of users.
+
+    A method may add arrays, such as each item's neighbours. They are split, joined and stored like the rest.
+    """
 
     settings: Settings  # with every default resolved
     seen: Dataset
-    user_vectors: np.ndarray  # float32
-    item_vectors: np.ndarray  # float32
-    item_counts: np.ndarray  # int32: the popularity list ranks by these
+    user_arrays: Arrays
+    item_arrays: Arrays
     facts: dict[str, Any]  # what training measured; fit for JSON
+
+    @property
+    def user_vectors(self) -> np.ndarray:
+        return self.user_arrays["factors"]
+
+    @property
+    def item_vectors(self) -> np.ndarray:
+        return self.item_arrays["factors"]
 
     def all_item_counts(self, comm: Comm) -> np.ndarray:
         """Collective. Whole on every rank."""
         counts = np.zeros(len(self.seen.items), np.int32)
-        counts[self.seen.items.share.span] = self.item_counts
+        counts[self.seen.items.share.span] = self.item_arrays["counts"]
         return comm.add_up(counts)
 
     def part(self, comm: Comm) -> "Model":
         """Collective. A view of this rank's share, from a model that is whole."""
         seen = self.seen.part(comm)
-        users, items = seen.users.share.span, seen.items.share.span
-        arrays = self.user_vectors[users], self.item_vectors[items], self.item_counts[items]
-        return Model(self.settings, seen, *arrays, self.facts)
+        users = rows_of(self.user_arrays, seen.users.share.span)
+        items = rows_of(self.item_arrays, seen.items.share.span)
+        return Model(self.settings, seen, users, items, self.facts)
 
     @staticmethod
-    def join(parts: Sequence["Model"], data: Dataset) -> "Model":
+    def join(parts: Sequence["Model"], dataset: Dataset) -> "Model":
         """A whole model, from all the ranks' shares and the whole data that they were trained on."""
         if len(parts) == 1:
             return parts[0]
-        values = None if parts[0].seen.pairs.values is None else data.pairs.values
-        seen = replace(data, pairs=replace(data.pairs, values=values, times=None))
-        columns = zip(
-            *((part.user_vectors, part.item_vectors, part.item_counts) for part in parts), strict=True
+        users, items = (
+            {name: np.concatenate([share[name] for share in shares]) for name in shares[0]}
+            for shares in ([part.user_arrays for part in parts], [part.item_arrays for part in parts])
         )
-        users, items, counts = map(np.concatenate, columns)
-        return Model(parts[0].settings, seen, users, items, counts, parts[0].facts)
+        return Model(parts[0].settings, dataset.as_seen(), users, items, parts[0].facts)
+
+
+def rows_of(arrays: Arrays, span: slice) -> Arrays:
+    return {name: array[span] for name, array in arrays.items()}

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from mpirank.arrow import arrow_numbers
 from mpirank.comm.base import Comm
-from mpirank.comm.route import arrow_numbers
 from mpirank.data.share import Share
 
 _COUNTING_STEP = 2**18
@@ -109,9 +109,8 @@ class Pairs:
         """Collective. The rows of any users, where these are the rows of `share`. -1 gets an empty row."""
         known = users >= 0
         counts = np.zeros(len(users), np.int64)
-        starts, stops = (
-            share.fetch(comm, ends, users[known]) for ends in (self.offsets[:-1], self.offsets[1:])
-        )
+        starts = share.fetch(comm, self.offsets[:-1], users[known])
+        stops = share.fetch(comm, self.offsets[1:], users[known])
         counts[known] = stops - starts
 
         def fetch_column(column: np.ndarray) -> np.ndarray:

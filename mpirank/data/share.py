@@ -8,8 +8,9 @@ from typing import Self
 
 import numpy as np
 
+from mpirank.arrow import Rows, take
 from mpirank.comm.base import Comm, Transfer
-from mpirank.comm.route import Route, Rows, take
+from mpirank.comm.route import Route
 
 _ENTRIES_A_BATCH = 2**18
 
@@ -76,9 +77,7 @@ class Share:
 
         def runs(rows: np.ndarray, own: Share, others: Share) -> list[Transfer]:
             cuts = np.clip(others.bounds - own.start, 0, own.count)
-            return [
-                (rank, rows[start:stop]) for rank, (start, stop) in enumerate(pairwise(cuts)) if stop > start
-            ]
+            return [(rank, rows[low:high]) for rank, (low, high) in enumerate(pairwise(cuts)) if high > low]
 
         moved = np.empty((new.count, *owned.shape[1:]), owned.dtype)
         comm.exchange(runs(np.ascontiguousarray(owned), self, new), runs(moved, new, self))
@@ -93,5 +92,5 @@ def work_before(users: int | np.ndarray, pairs: int | np.ndarray) -> np.ndarray:
 def batches(comm: Comm, count: int, entries_each: int) -> Iterator[tuple[int, int]]:
     """Collective. Bounded runs of this rank's `count` rows. Every rank gets as many, though some are empty."""
     step = max(1, _ENTRIES_A_BATCH // entries_each)
-    for start in range(0, max(1, *comm.allgather(count)), step):
+    for start in range(0, max(1, comm.largest(count)), step):
         yield min(start, count), min(start + step, count)

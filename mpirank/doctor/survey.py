@@ -5,14 +5,27 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib import import_module, metadata
 from pathlib import Path
 
 from mpirank.comm import launcher, library
-from mpirank.doctor.findings import Finding
 from mpirank.errors import MpirankError
+from mpirank.wording import counted
 
 _VECTOR_FEATURES = {"avx512f": "AVX-512", "avx2": "AVX2", "avx": "AVX", "sse2": "SSE2", "neon": "NEON"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One line of the doctor's report."""
+
+    subject: str
+    found: str
+    cure: str | None = None  # for something that works, but not as well as it could
+
+    def __str__(self) -> str:
+        return f"{self.subject:<14}{self.found}" + (f"\n{'  cure:':<14}{self.cure}" if self.cure else "")
 
 
 def survey() -> Iterator[Finding]:
@@ -61,7 +74,7 @@ def _blas() -> tuple[str, str | None]:
         return "none that is known", "SVD and queries may be slow: install numpy and scipy from their wheels"
     names = {
         f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'any CPU')},"
-        f" {pool['num_threads']} thread(s) a rank)"
+        f" {counted(pool['num_threads'], 'thread')} a rank)"
         for pool in pools
     }
     forced = "OPENBLAS_CORETYPE" in os.environ
@@ -71,10 +84,10 @@ def _blas() -> tuple[str, str | None]:
 
 def vector_instructions() -> str:
     """Not collective. The widest that numba compiles for here."""
-    from numba.core.registry import cpu_target
+    from mpirank.jit.cpu import target
 
-    _, cpu, features = cpu_target.target_context.codegen().magic_tuple()
-    names = [name for feature, name in _VECTOR_FEATURES.items() if f"+{feature}" in features.split(",")]
+    cpu, features = target()
+    names = [name for feature, name in _VECTOR_FEATURES.items() if feature in features]
     return f"{names[0] if names else 'the baseline'} on {cpu}"
 
 

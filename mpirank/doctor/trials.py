@@ -10,13 +10,13 @@ import numpy as np
 
 from mpirank.comm import ring
 from mpirank.comm.base import Comm
-from mpirank.comm.job import last_wishes
+from mpirank.comm.job import cleanups
 from mpirank.comm.machine import cpu_numbers
-from mpirank.doctor.findings import Finding
-from mpirank.doctor.survey import vector_instructions
+from mpirank.doctor.survey import Finding, vector_instructions
 from mpirank.errors import MpirankError
 from mpirank.storage import hdf5
 from mpirank.storage.outputs import check_outputs
+from mpirank.wording import counted
 
 _NUMBERS = 2**17  # 1 MiB a rank
 
@@ -38,17 +38,17 @@ def _placement(comm: Comm) -> Finding:
     cures = []
     for host, count in ranks.items():
         if count > (cpus := len({cpu for other, numbers in places if other == host for cpu in numbers})):
-            cures = [f"{count} ranks share {cpus} CPU(s) on {host}: start one rank a core"]
+            cures = [f"{count} ranks share {counted(cpus, 'CPU')} on {host}: start one rank a core"]
     if len(kinds) > 1:
         cures.append(f"the CPUs differ ({', '.join(kinds)}): for repeatable bits, ask for one kind of node")
-    return Finding("ranks", f"{comm.size} on {len(ranks)} host(s)", "; ".join(cures))
+    return Finding("ranks", f"{comm.size} on {counted(len(ranks), 'host')}", "; ".join(cures))
 
 
 def _ring(comm: Comm) -> Finding:
     block, before = _block_of(comm.rank), comm.seconds["waiting"]
     intact = [np.array_equal(block, _block_of(owner)) for owner in ring.visit(comm, block)]
-    seconds = max(comm.allgather(comm.seconds["waiting"] - before))
-    if not all(comm.allgather(all(intact))):
+    seconds = comm.largest(comm.seconds["waiting"] - before)
+    if not comm.all(all(intact)):
         raise MpirankError("blocks were damaged on their way around the ring; use another MPI library")
     if comm.size == 1:
         return Finding("ring", "not tried", "use -n 2 or more")
@@ -58,7 +58,7 @@ def _ring(comm: Comm) -> Finding:
 def _parallel_write(comm: Comm, folder: Path) -> Finding:
     path = folder / f"mpirank-doctor-{comm.broadcast(secrets.token_hex(4))}.h5"
     check_outputs(comm, [path])
-    last_wishes.append(path.unlink)
+    cleanups.append(path.unlink)
     started = time.perf_counter()
     with hdf5.create(comm, path, "dataset", {}, {"blocks": ((comm.size, _NUMBERS), np.int64)}) as write:
         write("blocks", comm.rank, _block_of(comm.rank)[None])
@@ -66,11 +66,10 @@ def _parallel_write(comm: Comm, folder: Path) -> Finding:
     other = (comm.rank + comm.size // 2) % comm.size  # likely on another host
     with hdf5.reading(comm, path, "dataset") as (file, _):
         intact = np.array_equal(file["blocks"][other], _block_of(other))
-    if not all(comm.allgather(intact)):
+    if not comm.all(intact):
         raise MpirankError(f"ranks do not read what others wrote in {folder}; use a parallel file system")
     if comm.rank == 0:
         path.unlink()
-    last_wishes.remove(path.unlink)
-    return Finding(
-        "writing", f"ok, 1 MiB from each rank into one file in {folder.resolve()}, {seconds:.2f} s"
-    )
+    cleanups.remove(path.unlink)
+    found = f"ok, 1 MiB from each rank into one file in {folder.resolve()}, {seconds:.2f} s"
+    return Finding("writing", found)

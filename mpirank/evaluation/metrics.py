@@ -8,6 +8,7 @@ import numpy as np
 
 from mpirank.comm.base import Comm
 from mpirank.errors import InputError
+from mpirank.wording import listed
 
 METRICS = ("precision", "recall", "f1", "ndcg", "map", "mrr", "hit_rate")
 
@@ -15,9 +16,7 @@ METRICS = ("precision", "recall", "f1", "ndcg", "map", "mrr", "hit_rate")
 def cutoff_of(metric: str) -> int:
     """The k of a metric's name, such as ndcg@10."""
     if not (match := re.fullmatch(rf"(?:{'|'.join(METRICS)})@([1-9][0-9]{{0,5}})", metric)):
-        raise InputError(
-            f"unknown metric {metric!r}: name one of {', '.join(METRICS)} and a cutoff, as in ndcg@10"
-        )
+        raise InputError(f"unknown metric {metric!r}: name {listed(METRICS)}, and a cutoff, as in ndcg@10")
     return int(match[1])
 
 
@@ -54,7 +53,7 @@ class Means:
     def finish(self, comm: Comm) -> dict[str, tuple[float, float]]:
         """Collective. For each figure that has any user, its mean and half its 95% confidence interval."""
         results = {}
-        totals = comm.allreduce(np.array(list(self._sums.values())), np.add)
+        totals = comm.add_up(np.array(list(self._sums.values())))
         for name, (count, total, squares) in zip(self._sums, totals, strict=True):
             if count:
                 variance = max(0, squares - total**2 / count) / max(count - 1, 1)

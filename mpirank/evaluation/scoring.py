@@ -8,12 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mpirank.comm.base import Comm
-from mpirank.data.dataset import Dataset
-from mpirank.data.model import Model
-from mpirank.data.pairs import Pairs
+from mpirank.data import Dataset, Model, Pairs
 from mpirank.errors import InputError
 from mpirank.evaluation.metrics import Means, per_user
-from mpirank.query import askers as who
+from mpirank.query import users as who
 from mpirank.query.ranker import Ranker
 from mpirank.settings import check_number
 
@@ -61,7 +59,7 @@ def judge(
     done = 0
     for batch, lists in Ranker(model).lists(comm, who.named(comm, model, test.users.local, history), k):
         rows, done = test.pairs.rows(done, done + len(batch)), done + len(batch)
-        yield judge_lists(lists.indexes, rows, item_indexes, batch.seen, batch.sources != who.STRANGER)
+        yield judge_lists(lists.indexes, rows, item_indexes, batch.seen, batch.sources != who.UNKNOWN_USER)
 
 
 def summarise(comm: Comm, judged: Iterable[Judged], ks: Sequence[int], item_count: int) -> Figures:
@@ -75,12 +73,10 @@ def summarise(comm: Comm, judged: Iterable[Judged], ks: Sequence[int], item_coun
         known_means.add({f"known_{name}": values[batch.known[scored]] for name, values in figures.items()})
         listed = np.minimum(batch.listed[scored], item_count)
         np.minimum.at(best_places, listed.ravel(), np.tile(np.arange(listed.shape[1]), len(listed)))
+        wanted = int(batch.relevant.sum())
+        counts.update(users=int(scored.sum()), unknown_users=int((scored & ~batch.known).sum()))
         counts.update(
-            users=int(scored.sum()),
-            unknown_users=int((scored & ~batch.known).sum()),
-            test_pairs=int(batch.relevant.sum()),
-            seen_pairs_dropped=batch.repeats,
-            unknown_item_pairs=int(batch.relevant.sum()) - len(batch.new),
+            test_pairs=wanted, seen_pairs_dropped=batch.repeats, unknown_item_pairs=wanted - len(batch.new)
         )
     totals = {name: comm.total(count) for name, count in counts.items()}
     if not totals["users"]:
@@ -89,9 +85,8 @@ def summarise(comm: Comm, judged: Iterable[Judged], ks: Sequence[int], item_coun
     results = means.finish(comm)
     summary = {name: mean for name, (mean, _) in results.items()}
     for k in ks:
-        summary[f"coverage@{k}"] = (
-            int(np.count_nonzero(comm.add_up((best_places[:-1] < k).astype(np.int32)))) / item_count
-        )
+        lists_with = comm.add_up((best_places[:-1] < k).astype(np.int32))
+        summary[f"coverage@{k}"] = int(np.count_nonzero(lists_with)) / item_count
     known = {name: mean for name, (mean, _) in known_means.finish(comm).items()}
     return summary | totals | known | {f"ci95_{name}": width for name, (_, width) in results.items()}
 
@@ -102,23 +97,5 @@ def evaluate(
     """Collective. `ks` is ascending. The figures are the same on every rank."""
     figures = summarise(comm, judge(comm, model, test, ks[-1], history), ks, len(model.seen.items))
     if history is None and figures["unknown_users"] == figures["users"]:
-        comm.warn(
-            "no test user is known to the model, so these are popularity's figures; is a history missing?"
-        )
+        comm.warn("the model knows no test user, so these are popularity's figures; is a history missing?")
     return figures
-
-
-def point_out_other_rules(comm: Comm, training: Dataset, other: Dataset, name: str) -> None:
-    """Collective. Pairs that were read by other rules than the training data make misleading figures."""
-    ours, theirs = training.origin.get("rules", {}), other.origin.get("rules", {})
-    differing = [
-        rule for rule in ours if rule in theirs and str(ours[rule]).lower() != str(theirs[rule]).lower()
-    ]
-    if (theirs.get("user"), theirs.get("item")) == ("user", "item"):  # as `split` writes them
-        differing = [rule for rule in differing if rule not in ("user", "item", "value")]
-    if "min_value" in differing and theirs["min_value"] is None and other.pairs.values is not None:
-        lowest = min(comm.allgather(other.pairs.values.min(initial=np.inf)))
-        differing = [rule for rule in differing if rule != "min_value" or lowest < ours[rule]]
-    if differing:
-        told = "; ".join(f"{rule} is {theirs[rule]}, and was {ours[rule]}" for rule in differing)
-        comm.warn(f"the {name} was read by other rules than the training data: {told}")

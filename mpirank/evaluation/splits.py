@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mpirank.comm.base import Comm
-from mpirank.data.dataset import Dataset
-from mpirank.data.hashing import lots, stream
+from mpirank.data import Dataset
+from mpirank.data.hashing import random_keys, stream
 from mpirank.data.times import format_time, parse_time
 from mpirank.errors import InputError
 from mpirank.settings import SplitRule
@@ -32,23 +32,21 @@ def split(comm: Comm, dataset: Dataset, rule: SplitRule) -> Split:
         tested, about["cut"] = times >= cut, format_time(cut)
         comm.say(f"cut at {about['cut']}: training has the pairs first seen before it")
     else:
-        chance = lots(pairs.keys() + (dataset.users.share.start << 32), stream(rule.seed, _PAIRS))
+        chance = random_keys(pairs.keys() + (dataset.users.share.start << 32), stream(rule.seed, _PAIRS))
         if rule.by == "random":
             tested = chance >= _cut_above(comm, chance, rule.fraction or _FRACTION)
         elif rule.by == "last":
             tested = _last_of_each_user(dataset, (chance, dataset.times()), rule.fraction or 0)
         else:
             able = pairs.counts() > 1  # it takes a pair to fold a user in, and another to test
-            user_chance = lots(dataset.users.share.indexes(), stream(rule.seed, _USERS))
+            user_chance = random_keys(dataset.users.share.indexes(), stream(rule.seed, _USERS))
             chosen = able & (user_chance >= _cut_above(comm, user_chance[able], rule.fraction or _FRACTION))
             held_out = chosen.repeat(pairs.counts())
             tested = held_out & _last_of_each_user(dataset, (chance,), _FRACTION)
 
     def part(name: str, kept: np.ndarray) -> Dataset:
-        if not any(comm.allgather(bool(kept.any()))):
-            raise InputError(
-                f"this split by {rule.by} leaves the {name} set empty{_span(comm, dataset, rule)}"
-            )
+        if not comm.any(kept.any()):
+            raise InputError(f"a split by {rule.by} leaves the {name} set empty{_span(comm, dataset, rule)}")
         return replace(dataset.keep(comm, kept), origin=dataset.origin | {"split": about | {"part": name}})
 
     if held_out is None:
@@ -60,7 +58,7 @@ def sample_users(comm: Comm, dataset: Dataset, count: int, seed: int) -> Dataset
     """Collective. About that many users, drawn at random, with all their pairs."""
     if count >= len(dataset.users):
         return dataset
-    chance = lots(dataset.users.share.indexes(), stream(seed, _USERS))
+    chance = random_keys(dataset.users.share.indexes(), stream(seed, _USERS))
     chosen = chance >= _cut_above(comm, chance, count / len(dataset.users))
     return dataset.keep(comm, chosen.repeat(dataset.pairs.counts()))
 
@@ -68,12 +66,9 @@ def sample_users(comm: Comm, dataset: Dataset, count: int, seed: int) -> Dataset
 def _span(comm: Comm, dataset: Dataset, rule: SplitRule) -> str:
     if rule.by != "time":
         return ": there are too few pairs"
-    ends = [
-        end
-        for part in comm.allgather(np.sort(dataset.times())[:: max(1, len(dataset.pairs) - 1)])
-        for end in part
-    ]
-    return f": the times run from {format_time(min(ends))} to {format_time(max(ends))}"
+    seconds = dataset.times() // 10**6
+    first, last = -comm.largest((-seconds).max(initial=-(2**52))), comm.largest(seconds.max(initial=-(2**52)))
+    return f": the times run from {format_time(first * 10**6)} to {format_time(last * 10**6)}"
 
 
 def _cut_above(comm: Comm, numbers: np.ndarray, fraction: float) -> int:
@@ -96,7 +91,6 @@ def _last_of_each_user(dataset: Dataset, keys: tuple[np.ndarray, ...], fraction:
     counts = pairs.counts()
     taken = np.minimum(np.maximum(np.rint(fraction * counts).astype(np.int64), 1), counts - 1)
     marked = np.empty(len(pairs), bool)
-    marked[np.lexsort((*keys, pairs.users()))] = np.arange(len(pairs)) >= (pairs.offsets[1:] - taken).repeat(
-        counts
-    )
+    first_taken = (pairs.offsets[1:] - taken).repeat(counts)
+    marked[np.lexsort((*keys, pairs.users()))] = np.arange(len(pairs)) >= first_taken
     return marked

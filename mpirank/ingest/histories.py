@@ -7,12 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from mpirank.comm.base import Comm
-from mpirank.data.dataset import Dataset
-from mpirank.data.pairs import Pairs
+from mpirank.data import Dataset, Pairs
 from mpirank.errors import InputError, NothingLeft
-from mpirank.ingest.inputs import paths_of, read_data
+from mpirank.ingest.inputs import is_prepared, read_data
 from mpirank.ingest.options import NO_COLUMN, ReadOptions
-from mpirank.storage.hdf5 import is_hdf5
 
 _DROPS = ("not_positive", "below_min_value", "outside_core")
 
@@ -23,13 +21,13 @@ def read_history(comm: Comm, source: Any, options: ReadOptions) -> Dataset:
         liked = read_data(comm, source, options, ["values"])
     except NothingLeft:
         liked = None
-    prepared = any(map(is_hdf5, paths_of(source) or []))
-    if liked and (prepared or not any(liked.origin.get("counts", {}).get(drop) for drop in _DROPS)):
+    if liked and (
+        is_prepared(source) or not any(liked.origin.get("counts", {}).get(drop) for drop in _DROPS)
+    ):
         return liked
     comm.say("reading the history again, for the users of the dropped rows")
-    every = read_data(
-        comm, source, replace(options, value=NO_COLUMN, min_value=None, min_user_count=1, min_item_count=1)
-    )
+    no_rules = replace(options, value=NO_COLUMN, min_value=None, min_user_count=None, min_item_count=None)
+    every = read_data(comm, source, no_rules)
     if liked is None:
         return replace(every, pairs=Pairs.none(every.users.share.count), origin={})
     rows = liked.users.find(comm, every.users.local)
@@ -42,9 +40,5 @@ def rows_as_log(matrix: Any, users: pa.LargeStringArray | None) -> pa.Table:
         raise InputError("with a matrix as the history, `users` must name its rows, one id for each")
     entries, rows = matrix.tocoo(), np.arange(len(users))
     # A further entry of 0 in each row keeps a user whose row is empty.
-    columns = [
-        np.append(entries.row, rows),
-        np.append(entries.col, 0 * rows),
-        np.append(entries.data, 0.0 * rows),
-    ]
+    columns = list(map(np.append, (entries.row, entries.col, entries.data), (rows, 0 * rows, 0.0 * rows)))
     return pa.table({"user": users.take(columns[0]), "item": columns[1], "value": columns[2]})

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import platformdirs
 from numba.core.caching import FunctionCache
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -23,8 +24,8 @@ def _cache_folder() -> Path:
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     kernels = [text for text in map(Path.read_bytes, sources) if b"mpirank.jit" in text or b"numba" in text]
     version = hashlib.sha256(b"".join(kernels)).hexdigest()[:16]
-    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache) / "mpirank" / version
+    chosen = os.environ.get("NUMBA_CACHE_DIR")
+    folder = (Path(chosen, "mpirank") if chosen else platformdirs.user_cache_path("mpirank")) / version
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -88,6 +89,5 @@ def allocating_kernel(function: F) -> F:
 
 def inlined(function: F) -> F:
     """A helper that is compiled into the kernels that call it."""
-    return numba.njit(
-        error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
-    )(function)
+    no_wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(error_model="numpy", forceinline=True, _nrt=False, **no_wrappers)(function)

@@ -34,6 +34,6 @@ def _fill_normal(matrix: np.ndarray, columns: int, states: np.ndarray, table: np
             matrix[row, column] = table[state >> np.uint64(64 - _QUANTILE_BITS)]
 
 
-def fill_normal(matrix: np.ndarray, columns: int, lots: np.ndarray, scale: float = 1) -> None:
-    """Fill the first columns of one row for each lot, a random int64 on which alone that row depends."""
-    _fill_normal(matrix, columns, lots.view(np.uint64), _NORMAL_QUANTILES * np.float32(scale))
+def fill_normal(matrix: np.ndarray, columns: int, keys: np.ndarray, scale: float = 1) -> None:
+    """Fill the first columns of one row for each key, a random int64 on which alone that row depends."""
+    _fill_normal(matrix, columns, keys.view(np.uint64), _NORMAL_QUANTILES * np.float32(scale))

@@ -140,9 +140,7 @@ def dot(_: Any, left: Any, right: Any) -> Any:
         for part in sums[1:]:
             total = builder.fadd(total, part)
         for half in (8, 4, 2, 1):
-            total = builder.fadd(
-                _shuffle(builder, total, range(half)), _shuffle(builder, total, range(half, 2 * half))
-            )
+            total = builder.fadd(*(_shuffle(builder, total, range(at, at + half)) for at in (0, half)))
         return builder.extract_element(total, _INT32(0))
 
     return left.dtype(left, right), build
@@ -195,9 +193,7 @@ def _spread(builder: Any, number: Any) -> Any:
 def _define(sign: Callable[[Any, Any], Any], instruction: str, left_kind: type) -> None:
     @type_callable(sign)
     def _(_: Any) -> Any:
-        return lambda left, right: (
-            right if isinstance(left, left_kind) and isinstance(right, _Vector) else None
-        )
+        return lambda left, right: right if isinstance(left, left_kind) and type(right) is _Vector else None
 
     @lower_builtin(sign, left_kind, _Vector)
     def _(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -207,9 +203,8 @@ def _define(sign: Callable[[Any, Any], Any], instruction: str, left_kind: type) 
         else:
             lefts = [_spread(builder, context.cast(builder, arguments[0], left, right.dtype))] * right.groups
         pairs = zip(lefts, _groups(builder, arguments[1]), strict=True)
-        return cgutils.pack_array(
-            builder, [getattr(builder, instruction)(*pair, flags=_FUSED) for pair in pairs]
-        )
+        results = [getattr(builder, instruction)(*pair, flags=_FUSED) for pair in pairs]
+        return cgutils.pack_array(builder, results)
 
 
 _define(operator.add, "fadd", _Vector)

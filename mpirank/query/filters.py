@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from mpirank.arrow import take
 from mpirank.comm.base import Comm
-from mpirank.comm.route import Route, take
-from mpirank.data.ids import Ids
+from mpirank.comm.route import Route
+from mpirank.data import Ids
 from mpirank.errors import InputError
+from mpirank.wording import counted
 
 _NAMED = 5
 
@@ -27,17 +29,16 @@ class IdList:
         if size == 0 and not may_be_empty:
             raise InputError(f"{self.name} has no ids")
         if count:
-            examples = ", ".join([repr(name) for part in names for name in part][:_NAMED]) + ", ..." * (
-                count > _NAMED
-            )
+            examples = ", ".join([repr(name) for part in names for name in part][:_NAMED])
+            examples += ", ..." * (count > _NAMED)
             if count == size:
-                raise InputError(f"the model knows none of the {size:,} id(s) in {self.name}: {examples}")
-            comm.warn(f"{count:,} of the {size:,} ids in {self.name} are unknown and {fate}: {examples}")
+                raise InputError(f"the model knows none of the ids in {self.name}: {examples}")
+            comm.warn(f"{self.name} has {counted(count, 'unknown id')} of {size:,}, {fate}: {examples}")
 
     def mask(self, comm: Comm, ids: Ids, may_be_empty: bool = False) -> np.ndarray:
         """Collective. Which of this rank's share of `ids` are in the list."""
         indexes = ids.match(comm, self.texts)
-        self.report(comm, indexes < 0, "are ignored", may_be_empty)
+        self.report(comm, indexes < 0, "ignored", may_be_empty)
         indexes, listed = indexes[indexes >= 0], np.zeros(ids.share.count, bool)
         listed[Route(comm, ids.share.owners(indexes)).send(indexes) - ids.share.start] = True
         return listed

@@ -7,13 +7,13 @@ order, so a list does not depend on the rank count or the batch, and equal vecto
 from typing import Any
 
 import numpy as np
-from llvmlite.binding import get_host_cpu_features
 
 from mpirank.jit.compiling import allocating_kernel, inlined
+from mpirank.jit.cpu import target
 from mpirank.jit.vectors import GROUP, Lanes, at_least, load, lowest_bit, store, zeros
 
 # Six queries by one tile of items must fit in the vector registers.
-TILE = GROUP * (4 if get_host_cpu_features().get("avx512f") else 1)
+TILE = GROUP * (4 if "avx512f" in target()[1] else 1)
 _QUERIES_AT_A_TIME = 192
 
 # An entry of a list is one int64 that sorts by score and then by descending index.

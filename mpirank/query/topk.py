@@ -8,8 +8,7 @@ import numpy as np
 from mpirank.comm.base import Comm
 from mpirank.comm.ring import visit
 from mpirank.comm.threads import on_threads
-from mpirank.data.pairs import Pairs
-from mpirank.data.share import Share
+from mpirank.data import Pairs, Share
 from mpirank.jit.vectors import lanes_of, padded_zeros
 from mpirank.query.scan import EMPTY, TILE, scan, unpack
 
@@ -43,10 +42,8 @@ class Catalogue:
         tiles = padded_zeros(tile_count * factors, TILE)
         by_item = tiles.reshape(tile_count, factors, TILE).transpose(0, 2, 1)
         for first in range(0, tile_count, _TILES_AT_A_TIME):
-            part, rows = (
-                by_item[first : first + _TILES_AT_A_TIME],
-                order[first * TILE :][: _TILES_AT_A_TIME * TILE],
-            )
+            part = by_item[first : first + _TILES_AT_A_TIME]
+            rows = order[first * TILE :][: _TILES_AT_A_TIME * TILE]
             part[:] = np.pad(vectors[rows], [(0, len(part) * TILE - len(rows)), (0, 0)]).reshape(part.shape)
         reaches = np.full(tile_count, -1, np.float32)  # each tile's longest vector; -1 where it has none
         reaches[: len(order[::TILE])] = lengths[order[::TILE]]
@@ -72,14 +69,8 @@ class Catalogue:
 
         for owner in visit(comm, *self._block):
             if threads == 1:
-                scan(
-                    queries,
-                    (barred.offsets, barred.items),
-                    self._share.bounds[owner],
-                    self._block,
-                    lanes,
-                    heaps,
-                )
+                rows = barred.offsets, barred.items
+                scan(queries, rows, self._share.bounds[owner], self._block, lanes, heaps)
             else:
                 on_threads(threads, partial(scan_part, self._share.bounds[owner]))
         heaps.sort()

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from mpirank.comm.base import Comm
-from mpirank.data.dataset import Dataset
-from mpirank.data.trainer import State
+from mpirank.data import Dataset, State
 from mpirank.storage import hdf5
+from mpirank.storage.datasets import read_own_rows
 
 
 def save_checkpoint(comm: Comm, path: Path, dataset: Dataset, state: State, about: dict[str, Any]) -> None:
@@ -28,9 +28,6 @@ def read_about(comm: Comm, path: Path) -> dict[str, Any]:
 
 def load_checkpoint(comm: Comm, path: Path, dataset: Dataset) -> State:
     """Collective. Each rank reads the rows of its share of the data."""
-    with hdf5.reading(comm, path, "checkpoint") as (file, metadata), comm.together():
-        users, items = (
-            {name: array[ids.share.span] for name, array in file.get(side, {}).items()}
-            for side, ids in (("users", dataset.users), ("items", dataset.items))
-        )
+    with hdf5.reading(comm, path, "checkpoint") as (file, metadata):
+        users, items = read_own_rows(comm, file, dataset)
     return State(users, items, metadata["numbers"])

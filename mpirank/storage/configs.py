@@ -7,7 +7,7 @@ from typing import Any
 from mpirank.comm.base import Comm
 from mpirank.errors import InputError
 from mpirank.settings import Settings
-from mpirank.storage.outputs import replacing
+from mpirank.storage.outputs import write_text
 
 
 def read_config(path: Path, kind: type[Settings]) -> dict[str, Any]:
@@ -24,8 +24,5 @@ def write_config(comm: Comm, path: Path, settings: Settings, comment: str) -> No
     """Collective. The settings that are not left open, under a one-line comment."""
     import tomli_w  # comes with the `tune` extra
 
-    values = {name: value for name, value in settings.as_dict().items() if value is not None}
-    with replacing(comm, path) as partial, comm.together():
-        if comm.rank == 0:
-            text = tomli_w.dumps({"method": settings.method} | values)
-            partial.write_text(f"# {comment}\n{text}", encoding="utf-8")
+    text = tomli_w.dumps({"method": settings.method} | settings.given())
+    write_text(comm, path, lambda: f"# {comment}\n{text}")

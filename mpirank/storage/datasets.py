@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from mpirank.arrow import text_array, text_buffers
 from mpirank.comm.base import Comm
 from mpirank.comm.memory import check_memory
-from mpirank.data.dataset import Dataset
-from mpirank.data.ids import Ids, text_array, text_buffers
-from mpirank.data.pairs import Pairs
-from mpirank.data.share import Share
+from mpirank.data import Dataset, Ids, Pairs, Share
 from mpirank.storage import hdf5
 
 _COLUMN_TYPES = {"items": np.int32, "values": np.float32, "times": np.int64}
@@ -108,18 +106,26 @@ def read_dataset(comm: Comm, file: hdf5.File, metadata: dict[str, Any], columns:
         return offsets
 
     stored = [file["pairs"][name] for name in ("offsets", "items", *columns) if name in file["pairs"]]
-    check_memory(
-        comm, sum(array.nbytes for array in (*stored, *file["users"].values(), *file["items"].values()))
-    )
+    stored += [*file["users"].values(), *file["items"].values()]
+    check_memory(comm, sum(array.nbytes for array in stored))
     user_share = Share.balanced(comm, file["pairs/offsets"])
     with comm.together():
         users = read_ids("users", user_share)
         items = read_ids("items", Share.even(comm, len(file["items/id_offsets"]) - 1))
         offsets = read_offsets("pairs/offsets", user_share, "pairs/items")
         names = [name for name in ("items", *columns) if name in file["pairs"]]
-        pairs = Pairs(
-            offsets - offsets[0], **{name: file["pairs"][name][offsets[0] : offsets[-1]] for name in names}
-        )
+        own = {name: file["pairs"][name][offsets[0] : offsets[-1]] for name in names}
+        pairs = Pairs(offsets - offsets[0], **own)
         if len(pairs) and pairs.items.view(np.uint32).max() >= len(items):
             raise hdf5.damaged(file.filename, "a pair names an item that is not there")
     return Dataset(users, items, pairs, metadata["origin"])
+
+
+def read_own_rows(comm: Comm, file: hdf5.File, dataset: Dataset) -> tuple[Any, Any]:
+    """Collective. This rank's rows of the users' and of the items' arrays, other than their ids."""
+
+    def read(side: str, ids: Ids) -> dict[str, np.ndarray]:
+        return {name: rows[ids.share.span] for name, rows in file.get(side, {}).items() if name[:3] != "id_"}
+
+    with comm.together():
+        return read("users", dataset.users), read("items", dataset.items)

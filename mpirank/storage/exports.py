@@ -1,34 +1,21 @@
 """Models and data sets as tables, for other tools."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from mpirank.arrow import arrow_numbers, take
 from mpirank.comm.base import Comm
-from mpirank.comm.route import arrow_numbers, take
-from mpirank.data.dataset import Dataset
-from mpirank.data.ids import Ids
-from mpirank.data.model import Model
-from mpirank.data.share import batches
-from mpirank.errors import InputError
-from mpirank.storage import hdf5, tables
+from mpirank.data import Dataset, Ids, Model, batches
+from mpirank.storage import hdf5
 from mpirank.storage.datasets import save_dataset
-from mpirank.storage.names import check_hdf5_name, check_suffix
-from mpirank.storage.outputs import check_outputs
 from mpirank.storage.tables import write_table
 
 
-def export_vectors(comm: Comm, folder: Path, model: Model, inputs: Sequence[Path]) -> None:
-    """Collective. users.parquet and items.parquet, whose vectors' plain dot product is the score."""
-    with comm.together():
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
-    users, items = folder / "users.parquet", folder / "items.parquet"
-    check_outputs(comm, [users, items], inputs)
+def export_vectors(comm: Comm, users: Path, items: Path, model: Model) -> None:
+    """Collective. Two tables of ids and vectors, whose plain dot product is the score."""
     write_table(comm, users, _vector_rows(comm, model.seen.users, model.user_vectors))
     write_table(comm, items, _vector_rows(comm, model.seen.items, model.item_vectors))
 
@@ -38,13 +25,6 @@ def _vector_rows(comm: Comm, ids: Ids, vectors: np.ndarray) -> Iterator[pa.Table
     for start, stop in batches(comm, len(vectors), max(1, factors // 8)):
         column = pa.FixedSizeListArray.from_arrays(arrow_numbers(vectors[start:stop].ravel()), factors)
         yield pa.Table.from_arrays([ids.typed(ids.local[start:stop]), column], ["id", "vector"])
-
-
-def check_data_name(comm: Comm, path: Path) -> None:
-    """Collective."""
-    check_suffix(path, *hdf5.SUFFIXES, *tables.SUFFIXES)
-    if path.suffix.lower() in hdf5.SUFFIXES:
-        check_hdf5_name(comm, path, "dataset")
 
 
 def save_data(comm: Comm, path: Path, dataset: Dataset) -> None:

@@ -113,16 +113,16 @@ def create(
 ) -> Iterator[WriteRows]:
     """Collective. Make a file whose arrays the ranks then fill, in as many calls as they like."""
     with replacing(comm, path) as partial:
-        with comm.timed("io"), comm.together():
-            offsets = _lay_out(partial, shapes, json.dumps(metadata)) if comm.rank == 0 else {}
-        with _writer(comm, partial, shapes, comm.broadcast(offsets)) as write:
+        with comm.timed("io"):
+            offsets = comm.on_first(lambda: _lay_out(partial, shapes, json.dumps(metadata)))
+        with _writer(comm, partial, shapes, offsets) as write:
 
             def write_rows(name: str, start: int, rows: np.ndarray) -> None:
                 with comm.timed("io"):
                     write(name, start, np.ascontiguousarray(rows, shapes[name][1]))
 
             yield write_rows
-        comm.rest()
+        comm.barrier()
         with comm.together():
             if comm.rank == 0:
                 # The mark goes on last, so a file that was cut short never has it.

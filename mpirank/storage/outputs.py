@@ -1,15 +1,16 @@
 """An output replaces an older file only once it is whole, and never replaces an input."""
 
+import functools
 import glob
 import os
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mpirank.comm.base import Comm
-from mpirank.comm.job import last_wishes
+from mpirank.comm.job import cleanups
 from mpirank.errors import InputError, MpirankError
 
 _ABANDONED_SECONDS = 3600  # a partial file that has not changed for so long has no writer
@@ -24,10 +25,7 @@ def check_outputs(comm: Comm, outputs: Sequence[Path | None], inputs: Iterable[P
     taken = [(path, "an input") for path in inputs if path]
     for output in filter(None, outputs):
         try:
-            with comm.together():
-                if comm.rank == 0:
-                    _check_name(output, taken)
-                    _remove_leftovers(output)
+            comm.on_first(functools.partial(_check_name, output, taken))
             _check_folder(comm, output)
         except OSError as error:
             raise InputError(f"cannot write {output}: {error.strerror} ({output.parent})") from None
@@ -42,14 +40,13 @@ def _check_name(output: Path, taken: list[tuple[Path, str]]) -> None:
         raise InputError(f"cannot write {output}: it is not a regular file")
     if output.exists() and not os.access(output, os.W_OK):
         raise InputError(f"cannot write {output}: it is read-only")
+    _remove_leftovers(output)
 
 
 def _check_folder(comm: Comm, output: Path) -> None:
     """Collective. Rank 0 writes a file there, and every rank has to see it."""
     with _partial_file(comm, output) as probe:
-        with comm.together():
-            if comm.rank == 0:
-                probe.write_bytes(b"\0")
+        comm.on_first(lambda: probe.write_bytes(b"\0"))
         with comm.together():
             if not probe.exists():
                 raise InputError(
@@ -81,12 +78,12 @@ def _partial_file(comm: Comm, path: Path) -> Iterator[Path]:
         with suppress(OSError):
             partial.unlink()
 
-    last_wishes.append(discard)
+    cleanups.append(discard)
     try:
         yield partial
     finally:
         discard()
-        last_wishes.remove(discard)
+        cleanups.remove(discard)
 
 
 @contextmanager
@@ -106,3 +103,10 @@ def replacing(comm: Comm, path: Path) -> Iterator[Path]:
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error
         raise MpirankError(f"cannot write {path}: {reason}") from None
+
+
+def write_text(comm: Comm, path: Path, text: Callable[[], str]) -> None:
+    """Collective. Rank 0 makes the text and writes it."""
+    with replacing(comm, path) as partial, comm.together():
+        if comm.rank == 0:
+            partial.write_text(text(), encoding="utf-8", errors="replace")  # it may name a file of any bytes

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from mpirank.data.ids import text_buffers
+from mpirank.arrow import text_buffers
 
 _FORMULA = r"(=|[-+@](?s:.*)[(|])"
 _FIRST_BYTES = np.isin(np.arange(256), list(b"=-+@"))

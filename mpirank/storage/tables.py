@@ -13,17 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 from mpirank.comm.base import Comm
-from mpirank.storage.names import check_suffix
 from mpirank.storage.outputs import replacing
 from mpirank.storage.spreadsheets import defuse
+from mpirank.wording import counted
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 SUFFIXES = (*_DELIMITERS, ".parquet")
-
-
-def check_table_name(path: Path | None) -> None:
-    if path:
-        check_suffix(path, *SUFFIXES)
 
 
 class _Text:
@@ -36,9 +31,7 @@ class _Text:
 
         for place, column in enumerate(table.columns):
             if column.type == pa.large_string() and len(column):
-                texts, count = defuse(
-                    pa.concat_arrays(column.chunks) if column.num_chunks > 1 else column.chunk(0)
-                )
+                texts, count = defuse(column.combine_chunks() if column.num_chunks > 1 else column.chunk(0))
                 table, self.defused = table.set_column(place, table.field(place), texts), self.defused + count
 
         def written(quoting: str) -> pa.Buffer:
@@ -78,7 +71,6 @@ class _Parquet:
 
 def write_table(comm: Comm, path: Path | None, batches: Iterable[pa.Table]) -> None:
     """Collective. Write to a file, or as CSV to stdout. Every rank has the same number of batches, 1 or more."""
-    check_table_name(path)
     suffix = path.suffix.lower() if path else ".csv"
     form = _Text(_DELIMITERS[suffix]) if suffix in _DELIMITERS else _Parquet()
     remaining = iter(batches)
@@ -112,9 +104,8 @@ def write_table(comm: Comm, path: Path | None, batches: Iterable[pa.Table]) -> N
         with comm.together():
             files.close()
     if defused := comm.total(form.defused):
-        comm.warn(
-            f"{defused:,} cell(s) that a spreadsheet would run got a leading apostrophe; Parquet keeps them exact"
-        )
+        cells = counted(defused, "cell")
+        comm.warn(f"{cells} that a spreadsheet would run got a leading apostrophe; Parquet keeps text exact")
 
 
 def _sent_to_first(comm: Comm, sizes: list[int], spool: IO[bytes] | None) -> Iterator[pa.Buffer]:

@@ -7,11 +7,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mpirank.comm.base import Comm
 from mpirank.comm.job import checkpoint_wanted
-from mpirank.data.dataset import Dataset
-from mpirank.data.trainer import State
+from mpirank.data import Dataset, State
 from mpirank.errors import InputError, MpirankError
+from mpirank.methods import METHODS
 from mpirank.settings import Settings
 from mpirank.storage.checkpoints import load_checkpoint, read_about, save_checkpoint
 
@@ -19,9 +21,19 @@ _DIFFERENCES = {
     "method": "another method",
     "data": "other data",
     "given": "other settings",
-    "valid": "other validation data",
+    "valid": "another split or other validation data",
+    "metric": "another metric",
     "init": "another model to start from",
 }
+
+
+def first_difference(stored: dict[str, Any], current: dict[str, Any]) -> str | None:
+    """How a stored run or search is not this one, in words. Both are described by keys of _DIFFERENCES."""
+    for key, ours in current.items():
+        if (theirs := stored.get(key, {})) != ours:
+            names = [name for name in ours if theirs.get(name) != ours[name]] if key == "given" else []
+            return _DIFFERENCES[key] + f" ({', '.join(names)})" * bool(names)
+    return None
 
 
 @dataclass(frozen=True)
@@ -38,7 +50,7 @@ class Checkpointer:
     def __init__(
         self, comm: Comm, rule: CheckpointRule, dataset: Dataset, identify: Callable[[], dict[str, Any]]
     ) -> None:
-        """`identify` gives a value for each key of _DIFFERENCES. It reads all the data, so it is called late."""
+        """`identify` describes this run for `first_difference`. It reads all the data, so it is called late."""
         self._comm, self._rule, self._dataset, self._identity = comm, rule, dataset, cache(identify)
         self._last_written = time.monotonic()
         self.used = False  # whether the file on disk is this run's
@@ -51,17 +63,13 @@ class Checkpointer:
                 comm.say(f"there is no checkpoint {path}; starting from the beginning")
             return None
         about = read_about(comm, path)
-        for key, difference in _DIFFERENCES.items():
-            if about[key] != self._identity()[key]:
-                if key == "given":
-                    names = [
-                        name for name, value in about[key].items() if value != self._identity()[key].get(name)
-                    ]
-                    difference += f" ({', '.join(names)})"
-                if self._rule.must_match:
-                    raise InputError(f"cannot resume: {path} is of a run with {difference}")
-                comm.warn(f"{path} is of a run with {difference}; this run starts from the beginning")
-                return None
+        # A setting that is newer than the checkpoint was left at its default.
+        about["given"] = METHODS[about["method"]].settings(**about["given"]).as_dict()
+        if difference := first_difference(about, self._identity()):
+            if self._rule.must_match:
+                raise InputError(f"cannot resume: {path} is of a run with {difference}")
+            comm.warn(f"{path} is of a run with {difference}; this run starts from the beginning")
+            return None
         self.used = True
         return about["settings"]
 
@@ -72,12 +80,11 @@ class Checkpointer:
         """Write a checkpoint if one is due, or if any rank has been signalled."""
         comm, rule = self._comm, self._rule
         overdue = time.monotonic() - self._last_written >= rule.every_seconds
-        signalled, due = map(any, zip(*comm.allgather((checkpoint_wanted.is_set(), overdue)), strict=True))
+        signalled, due = comm.add_up(np.array([checkpoint_wanted.is_set(), overdue], np.int32))
         if not (signalled or due):
             return
-        save_checkpoint(
-            comm, rule.path, self._dataset, state(), self._identity() | {"settings": settings.as_dict()}
-        )
+        about = self._identity() | {"settings": settings.as_dict()}
+        save_checkpoint(comm, rule.path, self._dataset, state(), about)
         self._last_written, self.used = time.monotonic(), True
         if signalled:
             checkpoint_wanted.clear()

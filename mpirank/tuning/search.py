@@ -3,19 +3,28 @@
 import math
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from mpirank.comm.base import Comm
-from mpirank.data.dataset import Dataset
+from mpirank.data import Dataset
 from mpirank.data.hashing import fingerprint
-from mpirank.errors import MpirankError
+from mpirank.errors import Diverged, MpirankError
 from mpirank.evaluation.splits import Split
+from mpirank.methods import METHODS
+from mpirank.methods.trainer import Trainer
 from mpirank.settings import Settings
 from mpirank.storage.configs import write_config
-from mpirank.tuning import strategy
-from mpirank.tuning.space import Point, Space
-from mpirank.tuning.study import Study
-from mpirank.tuning.trials import Outcome, OutOfTime, TrialRunner
+from mpirank.training.loop import Run, train
+from mpirank.training.validation import Score, Validator
+from mpirank.tuning.journal import open_journal
+from mpirank.tuning.space import Space
+from mpirank.wording import counted
+
+_LOOKS = (0.25, 0.5)  # parts of a refinable method's steps after which a trial may be dropped
+_USERS_A_LOOK = 1000
+_FEWEST_USERS, _MOST_SCORES = 10_000, 2 * 10**9  # a trial's scoring is cut to a sample only beyond both
 
 
 @dataclass(frozen=True)
@@ -24,112 +33,123 @@ class Budget:
     trials: int | None = None  # counting those of earlier runs
     started: float = field(default_factory=time.monotonic)
 
-    @property
-    def deadline(self) -> float:
-        return self.started + (self.seconds or math.inf)
+    def seconds_left(self) -> float:
+        return self.started + (self.seconds or math.inf) - time.monotonic()
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class _Dropped(Exception):
+    pass
 
 
 def journal_of(output: Path) -> Path:
     return output.with_name(f"{output.name}.journal")
 
 
-def tune(
-    comm: Comm, dataset: Dataset, split: Split, pinned: Settings, metric: str, budget: Budget, output: Path
-) -> Settings:
-    """Collective. Search the settings that `pinned` leaves open, keeping the best so far in `output`.
-
-    `dataset` is what the final model is to be trained on. Trials train on `split.train` and are scored on
-    `split.test`. All are split among the ranks as usual.
-    """
-    search = _Search(comm, dataset, split, pinned, metric, budget, output)
-    search.run()
-    return search.finish()
-
-
-class _Search:
-    """Every method is collective. Every rank knows the trials, but only rank 0 has the study."""
+class Search:
+    """Every method is collective, unless it is for rank 0, which alone has the chooser."""
 
     def __init__(
-        self,
-        comm: Comm,
-        dataset: Dataset,
-        split: Split,
-        pinned: Settings,
-        metric: str,
-        budget: Budget,
-        output: Path,
+        self, comm: Comm, dataset: Dataset, split: Split, pinned: Settings, metric: str, output: Path | None
     ) -> None:
-        self._comm, self._metric, self._budget, self._output = comm, metric, budget, output
-        self._runner = TrialRunner(comm, split, metric, budget.deadline)
-        identity = {
-            "method": pinned.method,
-            "data": fingerprint(comm, dataset),
-            "valid": [part and fingerprint(comm, part) for part in (split.test, split.history)],
-            "metric": metric,
-            "pinned": pinned.as_dict(),
-        }
-        space, trials = Space.around_defaults(comm, dataset, pinned), {}
-        with comm.together():
-            if comm.rank == 0:
-                self._study = Study(journal_of(output), identity, space)
-                space, trials = self._study.space, self._study.trials()
-        self._space, self._trials = comm.broadcast(space), dict(comm.broadcast(trials))
-        searched = ", ".join(ladder.name for ladder in self._space.ladders) or "nothing, as all is pinned"
-        comm.say(f"searching {searched}; scoring {metric} on {len(self._runner.valid.users):,} users")
-        if self._trials:
-            comm.say(f"resuming after trial {len(self._trials)} of {journal_of(output)}")
+        """`dataset` is what the final model is to be trained on. Trials train and are scored on `split`."""
+        from mpirank.tuning.chooser import Chooser
 
-    def _choose(self) -> Point | None:
-        point, seconds = None, self._budget.deadline - time.monotonic()
-        with self._comm.together():
-            if self._comm.rank == 0 and seconds > 0:
-                most_work = strategy.work_within(seconds, self._space, self._trials)
-                point = strategy.next_point(self._space, self._trials, most_work, self._study.propose)
-        return self._comm.broadcast(point)
+        self._comm, self._data, self._metric, self._output = comm, split.train, metric, output
+        users = max(_FEWEST_USERS, _MOST_SCORES // len(split.train.items))
+        self._validator = Validator(comm, split.test, metric, users, split.history)
+        self._quick_validator = Validator(comm, split.test, metric, _USERS_A_LOOK, split.history)
+        identity: dict[str, Any] = {"method": pinned.method, "data": fingerprint(comm, dataset)}
+        identity["valid"] = [part and fingerprint(comm, part) for part in (split.test, split.history)]
+        identity |= {"metric": metric, "given": pinned.as_dict()}
+        defaults = METHODS[pinned.method].trainer.resolve(comm, dataset, pinned, False)
+        shape = dataset.shape(comm)
 
-    def run(self) -> None:
-        comm, space, trials = self._comm, self._space, self._trials
-        while len(trials) < (self._budget.trials or math.inf) and (point := self._choose()) is not None:
+        def open_space() -> tuple[Space, int]:
+            journal = open_journal(output and journal_of(output), identity, defaults.as_dict())
+            # Defaults may follow the rank count, so a resumed search keeps the ones that it began with.
+            self._chooser = Chooser(journal, Space(pinned, journal.user_attrs["search"]["defaults"], shape))
+            return self._chooser.space, len(journal.trials)
+
+        self._space, self._done = comm.on_first(open_space)
+        searched = ", ".join(self._space.ranges) or "nothing, as all is pinned"
+        users = len(self._validator.sample.users)
+        comm.say(f"searching {searched}; scoring {metric} on {counted(users, 'user')}")
+        if output and self._done:
+            comm.say(f"resuming after trial {self._done} of {journal_of(output)}")
+
+    def run(self, budget: Budget) -> Settings:
+        """The best settings. The output holds the best so far at every moment."""
+        comm = self._comm
+        while self._done < (budget.trials or math.inf) and comm.broadcast(budget.seconds_left() > 0):
+            if (exponents := comm.on_first(lambda: self._chooser.ask(budget.seconds_left()))) is None:
+                break
+            started = time.monotonic()
             try:
-                outcome = self._runner.run(space.settings(point), strategy.floors(trials), not trials)
-            except OutOfTime:
-                comm.say(f"time ran out during trial {len(trials) + 1}")
-                return
-            trials[point] = outcome
-            with comm.together():
-                if comm.rank == 0:
-                    self._study.record(point, outcome)
-            leads = strategy.winner(space, trials) == point
-            if leads:
-                self._write(point)
-            comm.say(f"trial {len(trials):<3} {self._describe(point, outcome)}{'  (best)' * leads}")
+                score, outcome = self._try(self._space.settings(exponents), budget)
+            except _OutOfTime:
+                comm.say(f"time ran out during trial {self._done + 1}")
+                break
+            self._done, seconds = self._done + 1, time.monotonic() - started
+            if leads := comm.on_first(partial(self._record, score, seconds)):
+                self._write_best()
+            values = "  ".join(f"{name} {value:<5g}" for name, value in self._space.values(exponents).items())
+            comm.say(f"trial {self._done:<3} {values} {seconds:5.1f} s  {outcome}{'  (best)' * leads}")
+        best, verdict = self._write_best()
+        result = f"wrote {self._output}" if self._output else "finished"
+        comm.say(f"{result} after {counted(self._done, 'trial')}, with {verdict}")
+        return best
 
-    def _describe(self, point: Point, outcome: Outcome) -> str:
-        values = "  ".join(f"{name} {value:<5g}" for name, value in self._space.values(point).items())
-        return (
-            f"{values} {outcome.seconds:5.1f} s  {outcome.why_not or f'{self._metric} {outcome.score:.4f}'}"
-        )
+    def _try(self, settings: Settings, budget: Budget) -> tuple[Score | None, str]:
+        """The score, if the trial ran to its end, and the outcome in words."""
+        comm, method = self._comm, METHODS[settings.method]
+        looks = list(_LOOKS) * method.refinable
 
-    def _verdict(self, point: Point) -> str:
-        if not self._trials:
-            return "the defaults, untried: the time was too short for one trial"
-        found, defaults = f"{self._metric} {self._trials[point].score:.4f}", self._trials[self._space.origin]
-        if point == self._space.origin:
-            return f"the defaults, which no trial has clearly beaten: {found} on validation data"
-        against = defaults.why_not or f"have {defaults.score:.4f}"
-        return (
-            f"trial {list(self._trials).index(point) + 1}: {found} on validation data; the defaults {against}"
-        )
+        def watch(trainer: Trainer, _: dict[str, float]) -> None:
+            if comm.broadcast(budget.seconds_left() < 0):
+                raise _OutOfTime
+            if (
+                looks
+                and trainer.step_count
+                and looks[0] * trainer.step_count <= trainer.done < trainer.step_count
+            ):
+                look, score = _LOOKS.index(looks.pop(0)), self._quick_validator.score(trainer.model_so_far())
+                if comm.on_first(lambda: self._chooser.should_drop(look, score.mean)):
+                    raise _Dropped(f"dropped in {method.step} {trainer.done}")
 
-    def _write(self, point: Point) -> None:
-        write_config(self._comm, self._output, self._space.settings(point), self._verdict(point))
+        try:
+            model = train(comm, self._data, settings, Run(on_step=watch))
+        except (_Dropped, Diverged) as reason:
+            return None, "diverged" if isinstance(reason, Diverged) else str(reason)
+        except MpirankError as error:  # such as more factors than memory holds
+            if not self._done:
+                raise
+            return None, f"failed: {error}"
+        score = self._validator.score(model)
+        return score, f"{self._metric} {score.mean:.4f}"
 
-    def finish(self) -> Settings:
-        best = strategy.winner(self._space, self._trials) if self._trials else self._space.origin
-        if best is None:
-            raise MpirankError(
-                f"none of the {len(self._trials)} trial(s) gave a model; pin a lower learning rate, or none"
-            )
-        self._write(best)
-        self._comm.say(f"wrote {self._output} after {len(self._trials)} trial(s), with {self._verdict(best)}")
-        return self._space.settings(best)
+    def _record(self, score: Score | None, seconds: float) -> bool:
+        """For rank 0. Whether the trial has taken the lead."""
+        self._chooser.tell(score, seconds)
+        return self._chooser.winner() == self._chooser.trials[-1]
+
+    def _best(self) -> tuple[Settings, str]:
+        """For rank 0. The winning settings, and why they won."""
+        if not self._done:
+            return self._space.settings({}), "the defaults, untried: the time was too short for one trial"
+        if not (best := self._chooser.winner()):
+            raise MpirankError(f"no model came of {counted(self._done, 'trial')}; leave more settings open")
+        found, defaults = f"{self._metric} {best.value:.4f} on validation data", self._chooser.trials[0]
+        against = f"have {defaults.value:.4f}" if defaults.user_attrs["parts"] else "gave no model"
+        verdict = f"trial {best.number + 1}: {found}; the defaults {against}"
+        verdict = verdict if best.number else f"the defaults, which no trial has clearly beaten: {found}"
+        return self._space.settings(best.params), verdict
+
+    def _write_best(self) -> tuple[Settings, str]:
+        best, verdict = self._comm.on_first(self._best)
+        if self._output:
+            write_config(self._comm, self._output, best, verdict)
+        return best, verdict

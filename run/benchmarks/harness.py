@@ -18,8 +18,8 @@ import scipy.sparse
 
 from mpirank.comm.threads import alone
 from mpirank.evaluation.scoring import evaluate
-from mpirank.ingest.matrices import read_matrix
-from mpirank.settings import PopularSettings
+from mpirank.ingest.assemble.matrices import read_matrix
+from mpirank.methods.popular import PopularSettings
 from mpirank.storage.datasets import load_dataset
 from mpirank.training.loop import train
 
@@ -75,7 +75,10 @@ def ndcg(vectors, training, test):
     if not np.isfinite([users.sum(), items.sum()]).all():
         return 0.0
     return evaluate(
-        comm, replace(model, user_vectors=users, item_vectors=items), read_matrix(comm, test), [10]
+        comm,
+        replace(model, user_arrays={"factors": users}, item_arrays=model.item_arrays | {"factors": items}),
+        read_matrix(comm, test),
+        [10],
     )["ndcg@10"]
 
 

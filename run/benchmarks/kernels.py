@@ -7,25 +7,25 @@ import numba
 import numpy as np
 from harness import Bench, matrix_of, row, seconds, table
 
-from mpirank.bpr.sampler import Triplets
-from mpirank.bpr.update import Rates, put_hardest_first, update
 from mpirank.data.blocks import BlockedPairs
-from mpirank.data.dealing import Dealing
-from mpirank.ingest.matrices import pairs_of
+from mpirank.data.item_blocks import ItemBlocks
+from mpirank.ingest.assemble.matrices import pairs_of
 from mpirank.jit.vectors import lanes_of, padded_zeros
-from mpirank.svd.products import _gather, _scatter
+from mpirank.linalg.products import _gather, _scatter
+from mpirank.methods.bpr.sampler import Triplets
+from mpirank.methods.bpr.update import Rates, put_hardest_first, update
 
 CANDIDATES = 8
 
 
 def _calls(matrix, factors: int) -> tuple[dict, np.ndarray]:
     """For each kernel its arguments and the item rows that a pair reads and writes; and the items' vectors."""
-    pairs, dealing = pairs_of(matrix), Dealing(matrix.getnnz(0), 1)
+    pairs, item_blocks = pairs_of(matrix), ItemBlocks(matrix.getnnz(0), 1)
     users, items = (padded_zeros(rows, factors) for rows in matrix.shape)
     users[:], items[:], lanes = 0.1, 0.1, lanes_of(users)
-    blocked = BlockedPairs(pairs, dealing, pairs.values)
+    blocked = BlockedPairs(pairs, item_blocks, pairs.values)
     drawn = np.random.default_rng(0).integers(len(items), size=(len(pairs), CANDIDATES), dtype=np.uint32)
-    triplets = Triplets(pairs.users().view(np.uint32), dealing.slots[pairs.items], drawn)
+    triplets = Triplets(pairs.users().view(np.uint32), item_blocks.slots[pairs.items], drawn)
     plain = triplets._replace(candidates=drawn[:, :1].copy())
     product = (blocked[0], blocked.weights(0), items, users, lanes)
     calls = {

@@ -9,8 +9,8 @@ import scipy.sparse.linalg
 from harness import CORES, Bench, aligned_split, holding_out, matrix_of, row, table
 
 import mpirank
-from mpirank.ingest.matrices import pairs_of
-from mpirank.svd.pmi import pmi
+from mpirank.ingest.assemble.matrices import pairs_of
+from mpirank.methods.svd.pmi import pmi
 
 NAMES = ["MovieLens-1M", "Gowalla"]
 SEEDS = range(3)

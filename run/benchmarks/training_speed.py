@@ -10,18 +10,18 @@ from peers import CornacBPR, implicit_bpr
 from sklearn.utils.extmath import randomized_svd
 
 import mpirank
-from mpirank.bpr.defaults import resolve
-from mpirank.bpr.strata import Schedule
-from mpirank.bpr.trainer import fill_first, rates_at
-from mpirank.bpr.worker import Worker
 from mpirank.comm.threads import alone, on_threads
-from mpirank.data.dealing import Dealing
 from mpirank.data.hashing import stream
+from mpirank.data.item_blocks import ItemBlocks
 from mpirank.data.share import Share
-from mpirank.ingest.matrices import pairs_of, read_matrix
+from mpirank.ingest.assemble.matrices import pairs_of, read_matrix
 from mpirank.jit.vectors import padded_zeros
-from mpirank.settings import BPRSettings
-from mpirank.svd.pmi import pmi
+from mpirank.methods.bpr import BPRSettings
+from mpirank.methods.bpr.defaults import resolve
+from mpirank.methods.bpr.strata import Schedule
+from mpirank.methods.bpr.trainer import fill_first, rates_at
+from mpirank.methods.bpr.worker import Worker
+from mpirank.methods.svd.pmi import pmi
 
 EPOCHS = 20
 LARGE = 10_000_000  # pairs; such a run is long enough to be made once
@@ -180,16 +180,16 @@ def _kernel_seconds(matrix, negatives: int | None, ranks: int) -> float:
     """Each rank's stops of 16 epochs, one rank after another, so that each has a core's caches to itself."""
     data, schedule, spent = read_matrix(alone(), matrix), Schedule(ranks), 0.0
     settings = resolve(BPRSettings(epochs=16, negatives=negatives), data.shape(alone()), ranks)
-    dealing = Dealing(data.item_totals(alone()), 2 * ranks)
+    item_blocks = ItemBlocks(data.item_totals(alone()), 2 * ranks)
     users, items = (
-        padded_zeros(rows, settings.factors) for rows in (len(data.users), 2 * ranks * dealing.size)
+        padded_zeros(rows, settings.factors) for rows in (len(data.users), 2 * ranks * item_blocks.size)
     )
     for side, vectors in enumerate((users, items)):
         fill_first(vectors, np.arange(len(vectors)), settings, side)
-    blocks, held = np.split(items, 2 * ranks), padded_zeros(2 * dealing.size, settings.factors)
+    blocks, held = np.split(items, 2 * ranks), padded_zeros(2 * item_blocks.size, settings.factors)
     for rank, share in enumerate(on_threads(ranks, partial(Share.balanced, offsets=data.pairs.offsets))):
         worker = Worker(
-            data.pairs.rows(share.start, share.stop), dealing, users[share.span], settings.negatives
+            data.pairs.rows(share.start, share.stop), item_blocks, users[share.span], settings.negatives
         )
         for epoch, stop in np.ndindex(settings.epochs, ranks):
             pair, rates = schedule.blocks(epoch, stop, rank), rates_at(settings, epoch / settings.epochs)

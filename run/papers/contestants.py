@@ -14,14 +14,14 @@ from ratings import in_words, saved
 from threadpoolctl import threadpool_limits
 
 import mpirank
+from mpirank.arrow import take
 from mpirank.comm.machine import usable_cpus
-from mpirank.comm.route import take
 from mpirank.comm.threads import alone
 from mpirank.data.dataset import Dataset
 from mpirank.data.pairs import Pairs
 from mpirank.errors import MpirankError
+from mpirank.evaluation.given_lists import evaluate_lists
 from mpirank.evaluation.metrics import cutoff_of
-from mpirank.evaluation.outside import evaluate_lists
 from mpirank.evaluation.splits import Split
 
 # For each of implicit's models: a setting's lowest value, its first trial, and its highest.

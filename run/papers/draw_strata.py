@@ -6,7 +6,7 @@ python run/papers/draw_strata.py [--ranks 3] > docs/strata.svg
 import argparse
 from collections.abc import Iterator
 
-from mpirank.bpr.strata import Schedule, Stratum
+from mpirank.methods.bpr.strata import Schedule, Stratum
 
 CELL, GAP, MARGIN, LABEL = 16, 20, 16, 96
 COLOURS = ("#2a6fdb", "#e8833a", "#1f9e89", "#b455b6", "#d1495b", "#7a8b2e")

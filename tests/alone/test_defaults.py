@@ -5,12 +5,14 @@ import pyarrow as pa
 import pytest
 
 import mpirank
-from mpirank.bpr import defaults as bpr
 from mpirank.comm.threads import alone
 from mpirank.data.dataset import Shape
-from mpirank.ingest.synthetic import generate
-from mpirank.settings import BPRSettings, LogRecipe, SVDSettings
-from mpirank.svd import defaults as svd
+from mpirank.data.generator import generate
+from mpirank.methods.bpr import BPRSettings
+from mpirank.methods.bpr import defaults as bpr
+from mpirank.methods.svd import SVDSettings
+from mpirank.methods.svd import defaults as svd
+from mpirank.settings import LogRecipe
 
 TINY, SMALL, SPARSE = Shape(100, 50, 1000), Shape(6000, 3500, 400_000), Shape(30_000, 41_000, 810_000)
 HUGE = Shape(10**7, 10**6, 10**9)

@@ -25,14 +25,14 @@ import os, pathlib, sys, types
 from mpirank.errors import InputError
 
 def describe_file(comm, path):
-    comm.rest()
+    comm.barrier()
     path.touch()
     if comm.rank in {failing}:
         {fault}
     comm.allgather(None)
 
 sys.modules["mpirank.storage.models"] = types.SimpleNamespace(describe_file=describe_file)
-sys.modules["mpirank.cli.printing"] = types.SimpleNamespace(outline=None)
+sys.modules["mpirank.cli.printing"] = types.SimpleNamespace(outline=None, show=None)
 """
 FAULTS = {
     "bad input": ("raise InputError('no good')", 2, "error: no good\n"),

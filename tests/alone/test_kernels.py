@@ -3,17 +3,17 @@ import pytest
 import scipy.sparse
 import scipy.stats
 
-from mpirank.bpr.sampler import Triplets, draw_triplets, make_buffers, plan_visits
-from mpirank.bpr.update import STRANDS, Rates, put_hardest_first, update
-from mpirank.bpr.worker import Worker
 from mpirank.comm.threads import alone
 from mpirank.data.blocks import BlockedPairs
-from mpirank.data.dealing import Dealing
-from mpirank.data.hashing import lots, stream
+from mpirank.data.hashing import random_keys, stream
+from mpirank.data.item_blocks import ItemBlocks
 from mpirank.data.share import Share
-from mpirank.ingest.matrices import pairs_of
+from mpirank.ingest.assemble.matrices import pairs_of
 from mpirank.jit.draws import fill_normal
 from mpirank.jit.vectors import lanes_of, padded_zeros
+from mpirank.methods.bpr.sampler import Triplets, draw_triplets, make_buffers, plan_visits
+from mpirank.methods.bpr.update import STRANDS, Rates, put_hardest_first, update
+from mpirank.methods.bpr.worker import Worker
 from mpirank.query.topk import Catalogue
 
 
@@ -63,11 +63,11 @@ def test_a_worker_trains_against_the_item_that_numpy_finds_hardest(negatives, le
     """Each user has one like, and items stay still. So a user's step shows which item it was taken against."""
     random, count = np.random.default_rng(0), 400
     users, held = random_vectors(random, count, 16), random_vectors(random, 16, 16)
-    liked, dealing = np.arange(count) % 16, Dealing(np.ones(16, np.int32), 2)
+    liked, item_blocks = np.arange(count) % 16, ItemBlocks(np.ones(16, np.int32), 2)
     pairs = pairs_of(scipy.sparse.csr_array(np.eye(16)[liked]))
-    before, items, blocks = users.copy(), held[dealing.slots], dealing.slots // dealing.size
+    before, items, blocks = users.copy(), held[item_blocks.slots], item_blocks.slots // item_blocks.size
     rates = Rates(*np.float32([0.1, 0, 1, 1, 1]))
-    Worker(pairs, dealing, users, negatives).train((0, 1), held, True, rates, stream(0))
+    Worker(pairs, item_blocks, users, negatives).train((0, 1), held, True, rates, stream(0))
 
     hardest = np.where(blocks != blocks[liked, None], before @ items.T, -np.inf).argmax(axis=1)
     difference = items[liked] - items[hardest]
@@ -79,23 +79,23 @@ def test_a_worker_trains_against_the_item_that_numpy_finds_hardest(negatives, le
 def drawn(liked, crosses, negatives, passes):
     """The users, positives and candidates of some stops. Block 0 has the even items, block 1 the odd ones."""
     pairs, items = pairs_of(scipy.sparse.csr_array(liked)), np.arange(liked.shape[1])
-    dealing = Dealing(np.ones(len(items), np.int32), 2)
-    dealing.slots[:] = items % 2 * dealing.size + items // 2
-    dealing.sizes[:] = np.bincount(items % 2)
-    blocked, visits = BlockedPairs(pairs, dealing), np.empty((len(liked), 5), np.uint32)
-    triplets, scratch = make_buffers(dealing.size, liked.sum(axis=1).max(), negatives)
+    item_blocks = ItemBlocks(np.ones(len(items), np.int32), 2)
+    item_blocks.slots[:] = items % 2 * item_blocks.size + items // 2
+    item_blocks.sizes[:] = np.bincount(items % 2)
+    blocked, visits = BlockedPairs(pairs, item_blocks), np.empty((len(liked), 5), np.uint32)
+    triplets, scratch = make_buffers(item_blocks.size, liked.sum(axis=1).max(), negatives)
     batches = []
     for seed in range(passes):
         scratch.state[0] = stream(seed)
-        waiting = visits[: plan_visits(blocked[0], blocked[1], dealing.size, scratch, visits)]
+        waiting = visits[: plan_visits(blocked[0], blocked[1], item_blocks.size, scratch, visits)]
         while len(waiting):
             used, count = draw_triplets(
-                blocked[0], blocked[1], dealing.size, crosses, waiting, scratch, triplets
+                blocked[0], blocked[1], item_blocks.size, crosses, waiting, scratch, triplets
             )
             batches.append([column[:count].astype(int) for column in triplets])
             waiting = waiting[used:]
     users, *rows = map(np.concatenate, zip(*batches, strict=True))
-    return users, *(row % dealing.size * 2 + row // dealing.size for row in rows)
+    return users, *(row % item_blocks.size * 2 + row // item_blocks.size for row in rows)
 
 
 @pytest.mark.parametrize("crosses", [True, False])
@@ -142,7 +142,7 @@ def test_liked_items_are_never_drawn_after_the_stamps_wrap_around():
 
 
 def test_random_rows_are_normal_and_uncorrelated():
-    fill_normal(matrix := padded_zeros(4000, 16), 16, lots(np.arange(4000), stream(0)))
+    fill_normal(matrix := padded_zeros(4000, 16), 16, random_keys(np.arange(4000), stream(0)))
     assert scipy.stats.kstest(matrix.ravel(), "norm").pvalue > 1e-3
     assert np.abs(np.corrcoef(matrix.T) - np.eye(16)).max() < 0.07
 

@@ -8,11 +8,11 @@ import mpirank
 from mpirank.comm.threads import alone
 from mpirank.ingest.inputs import read_data
 from mpirank.ingest.options import ReadOptions
-from mpirank.report.findings import Entry, examine
-from mpirank.report.page import render
-from mpirank.report.quality import Bands
-from mpirank.settings import PopularSettings
-from mpirank.storage.models import load_model
+from mpirank.methods.popular import PopularSettings
+from mpirank.operations.inputs import open_model
+from mpirank.reporting.findings import Entry, examine
+from mpirank.reporting.page import render
+from mpirank.reporting.quality import Bands
 from mpirank.training.loop import train
 from tests.support import run_mpirank
 
@@ -94,7 +94,7 @@ def test_the_page_has_the_evaluators_figures_and_keeps_all_names_as_text(folder)
 
 
 def test_without_test_data_it_shows_no_quality(folder):
-    entries = [Entry(name, load_model(alone(), folder / name)) for name in ("popular.h5", "svd.h5")]
+    entries = [Entry(name, open_model(alone(), folder / name)) for name in ("popular.h5", "svd.h5")]
     page = Page(render(examine(alone(), entries, None, None, 10)))
     assert "Quality" not in page.texts
     assert {"Singular values", "Where the time went", "Sample recommendations"} <= set(page.texts)
@@ -118,7 +118,7 @@ def test_bands_agree_with_a_count_by_hand():
         alone(), [Entry("popular", train(alone(), training, PopularSettings()))], test, None, 1
     )
     (quality,) = [model.quality for model in findings.models]
-    assert findings.exam.popularity.labels() == findings.exam.activity.labels() == ["≤ 1", "2", "> 2"]
+    assert findings.setup.popularity.labels() == findings.setup.activity.labels() == ["≤ 1", "2", "> 2"]
     assert [mean for mean, _ in quality.ndcg_by_activity] == [1, 0, 1]
     assert [band and band[0] for band in quality.recall_by_popularity] == [pytest.approx(1 / 3), 1, None]
     assert [mean for mean, _ in quality.listed_by_popularity] == pytest.approx([2 / 3, 1 / 3, 0])

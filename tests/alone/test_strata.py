@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from mpirank.bpr.strata import Schedule
-from mpirank.data.dealing import Dealing
+from mpirank.data.item_blocks import ItemBlocks
+from mpirank.methods.bpr.strata import Schedule
 
 
 @pytest.mark.parametrize("n", range(1, 33))
@@ -53,9 +53,9 @@ def test_dsgd_never_pairs_two_blocks():
 @pytest.mark.parametrize(("items", "blocks"), [(1000, 6), (70_001, 16), (3, 8)])
 def test_dealt_blocks_are_alike_in_size_and_load(items, blocks):
     counts = np.random.default_rng(0).geometric(0.02, items).astype(np.int32)
-    dealing = Dealing(counts, blocks)
-    dealt = [dealing.items_in(block) for block in range(blocks)]
+    item_blocks = ItemBlocks(counts, blocks)
+    dealt = [item_blocks.items_in(block) for block in range(blocks)]
     assert sorted(np.concatenate(dealt)) == list(range(items))
-    assert [len(block) for block in dealt] == dealing.sizes.tolist()
-    assert np.ptp(dealing.sizes) <= 1
+    assert [len(block) for block in dealt] == item_blocks.sizes.tolist()
+    assert np.ptp(item_blocks.sizes) <= 1
     assert np.ptp([counts[block].sum() for block in dealt]) <= counts.max()

@@ -1,7 +1,8 @@
 import pytest
 
 from mpirank.data.dataset import Shape
-from mpirank.evaluation.validation import _plan
+from mpirank.methods.bpr import BPRSettings
+from mpirank.training.validation import plan_checks
 
 
 @pytest.mark.parametrize(
@@ -14,4 +15,4 @@ from mpirank.evaluation.validation import _plan
     ],
 )
 def test_longer_runs_are_checked_more_often_and_on_more_users(shape, epochs, negatives, checks, users):
-    assert _plan(shape, epochs, negatives) == (checks, users)
+    assert plan_checks(BPRSettings(factors=64, epochs=epochs, negatives=negatives), shape) == (checks, users)

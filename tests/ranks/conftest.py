@@ -49,6 +49,6 @@ def folder(comm):
     """A temporary folder that all the ranks share."""
     path = Path(comm.broadcast(tempfile.mkdtemp() if comm.rank == 0 else None))
     yield path
-    comm.rest()
+    comm.barrier()
     if comm.rank == 0:
         shutil.rmtree(path)

@@ -4,16 +4,16 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from mpirank.bpr import trainer as bpr
-from mpirank.bpr.defaults import Resolved
-from mpirank.bpr.strata import Schedule
-from mpirank.bpr.worker import Worker
 from mpirank.comm.threads import alone, on_threads
-from mpirank.data.dealing import Dealing
 from mpirank.data.hashing import stream
+from mpirank.data.item_blocks import ItemBlocks
 from mpirank.errors import InputError, MpirankError
 from mpirank.jit.vectors import padded_zeros
-from mpirank.settings import BPRSettings
+from mpirank.methods.bpr import BPRSettings
+from mpirank.methods.bpr import trainer as bpr
+from mpirank.methods.bpr.defaults import Resolved
+from mpirank.methods.bpr.strata import Schedule
+from mpirank.methods.bpr.worker import Worker
 from mpirank.training.loop import Run, train
 from tests.samples import dataset_of, likes, whole
 
@@ -26,15 +26,15 @@ def played_serially(matrix, bounds, settings):
     """The same schedule in one process: no block ever moves, and the ranks take turns."""
     ranks, pairs = len(bounds) - 1, dataset_of(alone(), matrix).pairs
     schedule = Schedule(ranks, settings.schedule == "same-block")
-    dealing = Dealing(np.bincount(pairs.items), 2 * ranks)
+    item_blocks = ItemBlocks(np.bincount(pairs.items), 2 * ranks)
     users = padded_zeros(matrix.shape[0], settings.factors)
     bpr.fill_first(users, np.arange(len(users)), settings, bpr._USERS)
-    items = padded_zeros(2 * ranks * dealing.size, settings.factors)
-    blocks = items.reshape(2 * ranks, dealing.size, -1)
+    items = padded_zeros(2 * ranks * item_blocks.size, settings.factors)
+    blocks = items.reshape(2 * ranks, item_blocks.size, -1)
     for block in range(2 * ranks):
-        bpr.fill_first(blocks[block], dealing.items_in(block), settings, bpr._ITEMS)
+        bpr.fill_first(blocks[block], item_blocks.items_in(block), settings, bpr._ITEMS)
     workers = [
-        Worker(pairs.rows(start, stop), dealing, users[start:stop], settings.negatives)
+        Worker(pairs.rows(start, stop), item_blocks, users[start:stop], settings.negatives)
         for start, stop in itertools.pairwise(bounds)
     ]
     for epoch, stop, rank in itertools.product(range(settings.epochs), range(ranks), range(ranks)):
@@ -44,7 +44,7 @@ def played_serially(matrix, bounds, settings):
             pair, held, schedule.crosses(epoch), rates, stream(settings.seed, epoch, stop, rank)
         )
         blocks[list(pair)] = np.split(held, 2)
-    return users[:, : settings.factors], items[dealing.slots, : settings.factors]
+    return users[:, : settings.factors], items[item_blocks.slots, : settings.factors]
 
 
 @pytest.mark.parametrize("more", [{"negatives": 1}, {"negatives": 5}, {"schedule": "same-block"}])
@@ -74,7 +74,7 @@ def test_a_cycle_visits_every_pair_block_once_and_each_pair_once_an_epoch(comm, 
         return real(worker, blocks, held, crosses, *rest)
 
     matrix, n = likes(60, 200, 0.05), comm.size
-    trained(comm, matrix, epochs=1)  # so that the warming of the kernels is not seen
+    trained(comm, matrix, epochs=2 * n)  # so that the warming of the kernels is not seen
     monkeypatch.setattr(Worker, "train", spy)
     model = trained(comm, matrix, epochs=2 * n)
     assert Counter(visited) == Counter(itertools.combinations_with_replacement(range(2 * n), 2))

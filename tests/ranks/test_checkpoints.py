@@ -4,7 +4,8 @@ import pytest
 from mpirank.comm.threads import on_threads
 from mpirank.errors import InputError
 from mpirank.evaluation.scoring import evaluate
-from mpirank.settings import BPRSettings, SVDSettings
+from mpirank.methods.bpr import BPRSettings
+from mpirank.methods.svd import SVDSettings
 from mpirank.training.checkpointing import CheckpointRule
 from mpirank.training.loop import Run, train
 from tests.samples import dataset_of, likes, whole
@@ -74,7 +75,7 @@ def test_a_checkpoint_of_another_run_is_refused(comm, folder):
 
 
 def test_validation_stops_a_run_that_overfits_and_keeps_its_best_epoch(comm, monkeypatch):
-    monkeypatch.setattr("mpirank.evaluation.validation._FEWEST_CHECKS", 20)
+    monkeypatch.setattr("mpirank.training.validation._FEWEST_CHECKS", 20)
     data, valid = dataset_of(comm, MATRIX), dataset_of(comm, HELD_OUT)
     settings = BPRSettings(factors=16, epochs=200, negatives=4, regularization=0)
     model = train(comm, data, settings, Run(valid, "recall@20"))

@@ -4,10 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from mpirank.arrow import texts_of
 from mpirank.comm import base, ring
 from mpirank.comm.route import Route
 from mpirank.comm.threads import on_threads
-from mpirank.data.ids import Ids, texts_of
+from mpirank.data.ids import Ids
 from mpirank.data.share import Share
 from mpirank.errors import InputError, MpirankError
 from tests.samples import uneven_rows, whole

@@ -121,9 +121,7 @@ def test_strangers_get_the_popularity_list_and_are_named(comm, model, caplog):
     table = model.recommend(on_last_rank(comm, ["nobody", USERS[0]]), 5, exclude=ITEMS[:70])
     check_list(lists_of(comm, table)["nobody"], LIKED.sum(axis=0), np.arange(150) >= 70, ITEMS, 5)
     assert [row["source"] for row in all_rows(comm, table)] == ["popular"] * 5 + ["model"] * 5
-    assert ("1 of the 2 ids in `users` are unknown" in caplog.text and "'nobody'" in caplog.text) == (
-        comm.rank == 0
-    )
+    assert ("`users` has 1 unknown id of 2" in caplog.text and "'nobody'" in caplog.text) == (comm.rank == 0)
     for question in ({"users": ["nobody"]}, {"only": ["nothing"]}, {"exclude": ["nothing"]}):
         with pytest.raises(mpirank.InputError, match="knows none"):
             model.recommend(**question)

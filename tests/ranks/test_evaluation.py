@@ -5,9 +5,9 @@ import pytest
 import pytrec_eval
 
 import mpirank
+from mpirank.arrow import texts_of
 from mpirank.data import share
-from mpirank.data.ids import texts_of
-from mpirank.evaluation.outside import evaluate_lists
+from mpirank.evaluation.given_lists import evaluate_lists
 from tests.samples import all_rows, dataset_of, likes, uneven_rows
 
 TREC_NAMES = {

@@ -4,9 +4,11 @@ import pytest
 
 from mpirank.comm.threads import alone
 from mpirank.errors import InputError
-from mpirank.ingest import sharing, text_files
-from mpirank.ingest.logs import prepare, read_log
+from mpirank.ingest.assemble import sharing
+from mpirank.ingest.assemble.logs import read_log
+from mpirank.ingest.formats import text_files
 from mpirank.ingest.options import ReadOptions
+from mpirank.operations.data import prepare_file
 from mpirank.storage.datasets import load_dataset
 from tests.alone.ingest.reading import contents, joined_shares
 
@@ -32,7 +34,7 @@ def test_reading_and_preparing_agree_with_one_rank(comm, folder, logs, core):
     whole = read_log(alone(), logs, options, need_time=True)
     assert contents(joined_shares(comm.allgather(share))) == contents(whole)
     assert share.origin == whole.origin
-    prepare(comm, logs, options, folder / "data.h5")
+    prepare_file(comm, logs, options, folder / "data.h5")
     assert contents(load_dataset(comm, folder / "data.h5")) == contents(share)
 
 
@@ -51,5 +53,5 @@ def test_a_bad_row_in_the_last_part_is_an_error_on_every_rank(comm, folder, logs
             with (folder / "a.csv").open("a") as file:
                 file.write("1,2,NaN,4\n")
     with pytest.raises(InputError, match=r"a\.csv, line 2501"):
-        prepare(comm, logs, ReadOptions(), folder / "data.h5")
+        prepare_file(comm, logs, ReadOptions(), folder / "data.h5")
     assert not (folder / "data.h5").exists()

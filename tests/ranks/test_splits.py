@@ -6,10 +6,11 @@ import pytest
 
 from mpirank.comm.threads import alone
 from mpirank.data import share
+from mpirank.data.generator import generate
 from mpirank.errors import InputError
 from mpirank.evaluation.splits import split
-from mpirank.ingest.synthetic import generate
-from mpirank.settings import LogRecipe, PopularSettings, SplitRule
+from mpirank.methods.popular import PopularSettings
+from mpirank.settings import LogRecipe, SplitRule
 from mpirank.training.loop import train
 from tests.samples import all_rows, dataset_of, likes, named_pairs, whole
 

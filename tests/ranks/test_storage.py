@@ -12,11 +12,12 @@ from mpirank.comm.threads import alone, on_threads
 from mpirank.data import share
 from mpirank.data.hashing import fingerprint
 from mpirank.errors import InputError
-from mpirank.settings import PopularSettings
+from mpirank.methods.popular import PopularSettings
+from mpirank.operations.inputs import open_model
 from mpirank.storage import hdf5
 from mpirank.storage.datasets import load_dataset, read_dataset, save_dataset
 from mpirank.storage.exports import save_data
-from mpirank.storage.models import load_model, save_model
+from mpirank.storage.models import save_model
 from mpirank.storage.outputs import check_outputs
 from mpirank.storage.tables import write_table
 from mpirank.training.loop import train
@@ -24,7 +25,7 @@ from tests.samples import dataset_of, likes, named_pairs
 
 
 def on_first_rank(comm, work):
-    comm.rest()
+    comm.barrier()
     with comm.together():
         if comm.rank == 0:
             work()
@@ -110,7 +111,7 @@ def test_wrong_files_get_one_clear_line(comm, folder):
         with pytest.raises(InputError, match=f"{name}.h5.*{message}"):
             load_dataset(comm, folder / f"{name}.h5")
     with pytest.raises(InputError, match="is a data set, but a model belongs here"):
-        load_model(comm, folder / "data.h5")
+        open_model(comm, folder / "data.h5")
 
 
 def test_an_output_is_never_an_input_or_another_output(comm, folder):
@@ -149,7 +150,7 @@ def test_tables_come_in_rank_order_and_only_text_files_defuse_formulas(comm, fol
         *(["'" * (row["id"] in FORMULAS) + row["id"], str(row["from"])] for row in rows),
     ]
     count = sum(row["id"] in FORMULAS for row in rows)
-    assert (f"{count} cell(s)" in caplog.text) == (comm.rank == 0)
+    assert (f"{count} cells" in caplog.text) == (comm.rank == 0)
 
 
 def test_a_failed_write_leaves_the_older_file(comm, folder):
@@ -160,7 +161,7 @@ def test_a_failed_write_leaves_the_older_file(comm, folder):
     on_first_rank(comm, lambda: (folder / "out.csv").write_text("older"))
     with pytest.raises(InputError, match="too late"):
         write_table(comm, folder / "out.csv", failing())
-    comm.rest()
+    comm.barrier()
     assert [path.read_text() for path in folder.iterdir()] == ["older"]
 
 

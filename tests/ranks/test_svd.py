@@ -5,8 +5,8 @@ import scipy.sparse
 import mpirank
 from mpirank.comm.threads import alone
 from mpirank.data.share import Share
-from mpirank.settings import SVDSettings
-from mpirank.svd.products import RingMatrix
+from mpirank.linalg.products import RingMatrix
+from mpirank.methods.svd import SVDSettings
 from mpirank.training.loop import train
 from tests.samples import dataset_of, likes, uneven_rows, whole
 
@@ -59,7 +59,7 @@ def test_products_equal_scipy_s(comm, shape):
     product = matrix.times(item_side, matrix.user_side(5))
     np.testing.assert_allclose(whole(comm, product[:, :5]), sparse @ right, atol=1e-4)
     product = matrix.transposed_times(user_side, matrix.item_side(5))
-    product = matrix.dealing.undeal(comm, [comm.rank], Share.even(comm, shape[1]), product)
+    product = matrix.item_blocks.to_shares(comm, [comm.rank], Share.even(comm, shape[1]), product)
     np.testing.assert_allclose(whole(comm, product[:, :5]), sparse.T @ left, atol=1e-4)
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from mpirank.comm.threads import on_threads
 from mpirank.data.dataset import Dataset
 from mpirank.data.pairs import Pairs, offsets_of
-from mpirank.ingest.logs import read_log
+from mpirank.ingest.assemble.logs import read_log
 from mpirank.ingest.options import ReadOptions
 
 
@@ -18,7 +18,7 @@ def read(source, ranks=1, need_time=False, **options):
     def on_rank(comm):
         paths = [source] if hasattr(source, "is_file") else source
         own = paths if isinstance(paths, list) or comm.rank == 0 else None
-        return read_log(comm, own, ReadOptions(**options), need_time=need_time)
+        return read_log(comm, own, ReadOptions.checked(options), need_time=need_time)
 
     return joined_shares(on_threads(ranks, on_rank))
 

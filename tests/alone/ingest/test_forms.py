@@ -17,7 +17,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from mpirank.errors import InputError
-from mpirank.ingest import sharing, text_files, vocabulary
+from mpirank.ingest.assemble import sharing
+from mpirank.ingest.cells import vocabulary
+from mpirank.ingest.formats import text_files
 from tests.alone.ingest.reading import by_pair, contents, read
 
 HEADER = ["user_id", "item_id", "rating", "timestamp"]
@@ -232,7 +234,8 @@ def test_a_small_log_loads_no_heavy_library(write):
     script = """if True:
         import sys, pathlib
         from mpirank.comm.threads import alone
-        from mpirank.ingest.logs import ReadOptions, read_log
+        from mpirank.ingest.assemble.logs import read_log
+        from mpirank.ingest.options import ReadOptions
         read_log(alone(), list(map(pathlib.Path, sys.argv[1:])), ReadOptions(), need_time=True)
         print({"pandas", "polars", "numba"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", script, *paths], text=True) == "set()\n"

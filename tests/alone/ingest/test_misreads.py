@@ -6,8 +6,8 @@ import os
 import pytest
 
 from mpirank.errors import InputError
-from mpirank.ingest import text_files
-from mpirank.ingest.logs import expand
+from mpirank.ingest.formats import text_files
+from mpirank.ingest.formats.files import expand
 from mpirank.ingest.options import ReadOptions
 from tests.alone.ingest.reading import by_pair, read
 
@@ -24,14 +24,14 @@ QUOTED = GOOD.replace("u1,", '"u1",')
         ("a,b,NaN", "the value 'NaN' is not a finite number"),
         ("a,b,inf", "the value 'inf' is not a finite number"),
         ("a,b,1e35", "the value is above"),
-        ("a,b,good", "the value 'good' .* --value none"),
+        ("a,b,good", "the value 'good' .* `--value none"),
         ("a,b,", "the value is missing"),
-        ('a,b,"1,234"', "the value '1,234' .* --decimal"),
+        ('a,b,"1,234"', "the value '1,234' .* `--decimal"),
         ('a,"b,1\nc,d,1', "a stray quote"),
         ('a,"b,1\nc,"d,1', "a stray quote"),
         ('a,"b,1\nc,d",1', "the item .* holds a line break"),
         ("a," + "b" * 5000 + ",1", "the item .* is longer than"),
-        ("a,caf\udce9,1", "this is not utf-8 text.* --encoding"),
+        ("a,caf\udce9,1", "this is not utf-8 text.* `--encoding"),
     ],
     ids=lambda text: ascii(text[:16]),
 )
@@ -158,5 +158,5 @@ def test_what_is_not_a_file(tmp_path):
     ],
 )
 def test_wrong_options(options):
-    with pytest.raises(InputError, match=next(iter(options))):
-        ReadOptions(**options)
+    with pytest.raises(InputError, match=next(iter(options)).replace("_", "-")):
+        ReadOptions.checked(options)

@@ -8,9 +8,10 @@ import pytest
 
 from mpirank.comm.threads import alone, on_threads
 from mpirank.errors import InputError
-from mpirank.ingest import merging, text_files
-from mpirank.ingest.logs import prepare
+from mpirank.ingest.assemble import merging
+from mpirank.ingest.formats import text_files
 from mpirank.ingest.options import ReadOptions
+from mpirank.operations.data import prepare_file
 from mpirank.storage.datasets import load_dataset
 from tests.alone.ingest.reading import by_pair, contents, read
 from tests.support import run_mpirank
@@ -25,7 +26,7 @@ def random_log(seed=0, rows=6000):
 
 def prepared(path, ranks=1, **options):
     output = path.with_name("data.h5")
-    on_threads(ranks, lambda comm: prepare(comm, [path], ReadOptions(**options), output))
+    on_threads(ranks, lambda comm: prepare_file(comm, [path], ReadOptions.checked(options), output))
     return load_dataset(alone(), output)
 
 
@@ -102,7 +103,7 @@ def test_prepare_leaves_out_doubtful_times_unless_they_were_asked_for(write, cap
     found = prepared(path, 2)
     assert found.pairs.times is None
     assert "--time-format" in found.origin["no_times"]
-    assert found.origin["no_times"] in caplog.text
+    assert found.origin["no_times"].partition(";")[0] in caplog.text
     with pytest.raises(InputError, match="--time-format"):
         prepared(path, 2, time="date")
 

@@ -3,8 +3,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from mpirank.errors import InputError
+from mpirank.evaluation.given_lists import read_lists
 from mpirank.ingest.options import ReadOptions
-from mpirank.ingest.side_files import read_ids, read_lists, read_titles
+from mpirank.query.side_files import read_ids, read_titles
 
 
 def pairs(columns):

@@ -70,7 +70,7 @@ def test_typed_times_keep_their_zone():
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (log("01/02/2024"), {}, "'01/02/2024' could be day-first or month-first.* --time-format"),
+        (log("01/02/2024"), {}, "'01/02/2024' could be day-first or month-first.* `--time-format"),
         (log("01/02/11"), {}, "or year-first"),
         (log("13/02/2024", "02/13/2024"), {}, r"line \d: .* not written like the others"),
         (log("2024-01-01", "2024-02-30"), {}, "line 3: the time '2024-02-30' is no date"),

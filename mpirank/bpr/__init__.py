@@ -1,1 +1,0 @@
-"""DBPR: Bayesian Personalized Ranking over pair-block strata."""

@@ -1,0 +1,1 @@
+"""From rows to a data set that is split among the ranks."""

@@ -1,0 +1,102 @@
+"""From each rank's own codes to sorted ids that are shared among the ranks: a sample sort."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mpirank.arrow import arrow_numbers, take
+from mpirank.comm.base import Comm
+from mpirank.comm.route import Route
+from mpirank.data import Ids, Share
+from mpirank.ingest.cells.arrays import flags, lengths, numbers, trimmed, words
+from mpirank.ingest.cells.vocabulary import Vocabulary
+
+_SAMPLES = 64  # from each rank
+
+
+@dataclass(frozen=True)
+class Numbering:
+    ids: Ids
+    indexes: np.ndarray  # the global index for each of this rank's codes that has a row
+    row_counts: np.ndarray  # for each id of this rank's share, its rows on all the ranks
+
+
+def number(comm: Comm, vocabulary: Vocabulary) -> Numbering:
+    """Collective."""
+    vocabulary.finish()
+    rows = vocabulary.row_counts()
+    used = np.flatnonzero(rows)
+    texts = trimmed(take(vocabulary.texts(), used))
+    numeric, integer = comm.all(_are_plain_numbers(texts)), comm.all(vocabulary.integer)
+
+    own, places = sorted_distinct(texts, numeric)
+    counts = np.bincount(places, rows[used], len(own)).astype(np.int64)
+    if comm.size > 1:
+        route = Route(comm, _owners(comm, own, numeric))
+        own, arrived = sorted_distinct(route.send(own), numeric)
+        counts = np.bincount(arrived, route.send(counts), len(own)).astype(np.int64)
+    share = Share.of(comm, len(own))
+    indexes = np.zeros(len(rows), np.int32)
+    indexes[used] = route.reply(arrived + share.start)[places] if comm.size > 1 else places
+    return Numbering(Ids(own, share, numeric, integer), indexes, counts)
+
+
+def _are_plain_numbers(texts: pa.LargeStringArray) -> bool:
+    if not flags(pc.ascii_is_decimal(texts)).all():
+        return False
+    return not (flags(pc.starts_with(texts, "0")) & (lengths(texts) > 1)).any()
+
+
+def sorted_distinct(texts: pa.LargeStringArray, numeric: bool) -> tuple[pa.LargeStringArray, np.ndarray]:
+    """The different texts in the order of `Ids`, and each text's place among them."""
+    if len(texts) == 0:
+        return texts, np.zeros(0, np.int64)
+    if not numeric:
+        order = _byte_order(texts)
+    elif lengths(texts).max() <= 18:
+        order = numbers(texts.cast(pa.int64())).argsort()
+    else:
+        keys = pa.Table.from_arrays([arrow_numbers(lengths(texts)), texts], ["length", "text"])
+        order = numbers(pc.sort_indices(keys, [("length", "ascending"), ("text", "ascending")]))
+    ordered = take(texts, order)
+    first = np.append(True, flags(pc.not_equal(ordered[1:], ordered[:-1])))
+    places = np.empty(len(texts), np.int64)
+    places[order] = np.cumsum(first) - 1
+    return ordered if first.all() else take(ordered, np.flatnonzero(first)), places
+
+
+def _byte_order(texts: pa.LargeStringArray) -> np.ndarray:
+    """numpy sorts by the first 8 bytes that can differ, several times as fast as Arrow, which breaks ties."""
+    least, greatest = (text.encode() for text in pc.min_max(texts).as_py().values())
+    common = bisect_left(range(len(least)), True, key=lambda at: least[: at + 1] != greatest[: at + 1])
+    offsets, word_at = words(texts)
+    sizes = np.diff(offsets) - common
+    spare_bits = (8 * (8 - np.minimum(sizes, 8))).astype(np.uint64)
+    keys = word_at[offsets[:-1] + common].byteswap() >> spare_bits << spare_bits
+    order = keys.argsort()
+    if sizes.max() > 8:
+        same = np.diff(keys[order]) == 0
+        tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+        order[tied] = order[tied][numbers(pc.array_sort_indices(take(texts, order[tied])))]
+    return order
+
+
+def _owners(comm: Comm, ordered: pa.LargeStringArray, numeric: bool) -> np.ndarray:
+    """Collective. A rank for each sorted text, such that each rank gets a run of about equal length."""
+
+    def key(place: int) -> tuple[int, str]:
+        text = ordered[place].as_py()
+        return len(text) * numeric, text  # code points sort as their UTF-8 bytes do
+
+    step = len(ordered) // _SAMPLES + 1
+    own = [(key(place), step) for place in range(0, len(ordered), step)]
+    samples = sorted(sample for theirs in comm.allgather(own) for sample in theirs)
+    if not own:
+        return np.zeros(0, np.int64)
+    weights = np.cumsum([weight for _, weight in samples])
+    chosen = weights.searchsorted(weights[-1] * np.arange(1, comm.size) // comm.size, side="right")
+    cuts = [bisect_left(range(len(ordered)), samples[place][0], key=key) for place in chosen]
+    return np.repeat(np.arange(comm.size), np.diff([0, *cuts, len(ordered)]))

@@ -1,0 +1,74 @@
+"""The columns that each of a log's tables is read by, agreed among the ranks."""
+
+from dataclasses import dataclass
+
+from mpirank.comm.base import Comm
+from mpirank.errors import InputError
+from mpirank.ingest.formats.columns import Heading, optional_column
+from mpirank.ingest.formats.tables import Table
+from mpirank.ingest.options import ReadOptions
+
+
+@dataclass(frozen=True)
+class Choice:
+    heading: Heading
+    form: str
+    columns: dict[str, int]  # by role, with the user and the item first
+    no_times: str | None  # why there is no column of times
+
+    def name(self, role: str) -> str | None:
+        return self.heading.names[self.columns[role]] if role in self.columns else None
+
+    def describe(self) -> str:
+        label = "{!r}" if self.heading.has_header else "column {}"
+        chosen = ", ".join(f"{role} = {label.format(self.name(role))}" for role in self.columns)
+        return f"{self.heading.source} ({self.form}): {chosen}"
+
+
+def choose(table: Table, options: ReadOptions, wants_times: bool) -> Choice:
+    heading = table.heading
+    ids = heading.user_and_item(options)
+    found = {"value": optional_column(heading, "value", options, ids)}
+    if options.min_value is not None and found["value"] is None:
+        raise heading.doubt("--min-value needs a column of values; name it with --value")
+    no_times = str(heading.doubt("no column of times was read; name one with --time"))
+    try:
+        found["time"] = optional_column(heading, "time", options, ids) if wants_times else None
+    except InputError as error:
+        if options.time:
+            raise
+        no_times = str(error)
+    columns = ids | {role: column for role, column in found.items() if column is not None}
+    return Choice(heading, table.form, columns, None if "time" in columns else no_times)
+
+
+def agree(comm: Comm, own: list[Choice], name: str) -> list[Choice]:
+    """Collective. The different ways in which the log's tables are read, after saying them."""
+    kinds: dict[str, Choice] = {}
+    for choice in own:
+        kinds.setdefault(repr((choice.form, choice.heading.names, choice.columns)), choice)
+    everyones = [pair for theirs in comm.allgather(list(kinds.items())) for pair in theirs]
+    kinds = {}
+    for kind, choice in sorted(everyones, key=lambda pair: pair[1].heading.source):
+        kinds.setdefault(kind, choice)
+    choices = list(kinds.values())
+    if not choices:
+        raise InputError(f"{name} is empty")
+    _check_alike(choices)
+    for choice in choices[:5]:
+        comm.say(f"reading {choice.describe()}")
+    return choices
+
+
+def _check_alike(choices: list[Choice]) -> None:
+    """Refuse tables that cannot be parts of one log."""
+    first = next((choice for choice in choices if choice.heading.has_header), choices[0])
+    for other in choices:
+        guessed = first.heading.has_header and not other.heading.has_header
+        shared = first.columns.keys() & other.columns.keys()
+        moved = guessed and any(first.columns[role] != other.columns[role] for role in shared)
+        if moved or ("value" in first.columns) != ("value" in other.columns):
+            raise InputError(
+                f"the parts of this log differ in their columns. {first.describe()}. {other.describe()}."
+                " Give them the same header, or choose with --user, --item and --value (or `--value none`)"
+            )

@@ -1,0 +1,144 @@
+"""The ids that one rank has met, each with a code, so that a row need not keep its texts."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mpirank.arrow import arrow_numbers, take, texts_of
+from mpirank.errors import InputError
+from mpirank.ingest.cells import arrays
+from mpirank.ingest.cells.arrays import BadCell, as_text, distinct, numbers, trimmed
+
+MAX_ID_BYTES = 4096
+WORTH_COMPILING = 2_000_000  # texts to look up; for fewer, loading numba costs more than it saves
+
+_STEP_ROWS = 2**16
+
+
+def id_texts(cells: pa.Array, role: str) -> tuple[pa.LargeStringArray, bool]:
+    """A column of ids of any type as text, with missing ones empty; and whether they are integers."""
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if pa.types.is_floating(cells.type):
+        floats = numbers(pc.coalesce(cells.cast(pa.float64()), arrow_numbers(np.array([np.nan]))[0]))
+        missing, limit = np.isnan(floats), 2.0 ** (np.finfo(f"f{cells.type.byte_width}").nmant + 1)
+        if (bad := ~missing & ((floats != np.floor(floats)) | (np.abs(floats) >= limit))).any():
+            problem = f"the {role} {floats[bad][0]} is a float with a fraction or with lost digits"
+            raise BadCell(bad.argmax(), f"{problem}; keep ids as integers or as text")
+        integers = arrow_numbers(np.where(missing, 0, floats).astype(np.int64))
+        cells = pc.if_else(pc.is_null(cells, nan_is_null=True), pa.nulls(len(cells), pa.int64()), integers)
+    integer = pa.types.is_integer(cells.type) or pa.types.is_null(cells.type)
+    if cells.type == pa.uint64():
+        integer = (pc.max(cells).as_py() or 0) < 2**63
+    try:
+        return as_text(cells), integer
+    except pa.ArrowException:
+        raise BadCell(0, f"the {role} has the type {cells.type}; it must be text or an integer") from None
+
+
+class Vocabulary:
+    """Texts are kept as they came; those that differ only in the spaces around them merge later."""
+
+    def __init__(self, role: str, expected_rows: int = 0) -> None:
+        self.role = role
+        self.integer = True
+        self._parts = [texts_of([])]
+        self._count = 0
+        self._blank_codes: list[int] = []
+        self._work = expected_rows
+        self._table: Any = None  # a TextTable, once there is enough work for one
+        self._rows = np.zeros(0, np.int64)
+
+    def texts(self) -> pa.LargeStringArray:
+        self._parts = [pa.concat_arrays(self._parts)]
+        return self._parts[0]
+
+    def codes(self, cells: pa.Array) -> np.ndarray:
+        """Each cell's code."""
+        if arrays.is_text(cells):
+            self.integer = False
+            return self._codes_of_texts(as_text(cells))
+        encoded = pa.types.is_dictionary(cells.type)
+        if encoded and cells.null_count == 0 and len(cells.dictionary) < len(cells):
+            used, places = _distinct_cells(cells.indices, self.role)
+            kinds = cells.dictionary.take(used)
+        else:
+            kinds, places = _distinct_cells(cells.dictionary_decode() if encoded else cells, self.role)
+        try:
+            texts, integer = id_texts(kinds, self.role)
+            self.integer &= integer
+            return self._codes_of_texts(texts)[places]
+        except BadCell as bad:
+            raise BadCell((places == bad.row).argmax(), bad.problem) from None
+
+    def blank(self, codes: np.ndarray) -> np.ndarray:
+        return np.isin(codes, self._blank_codes)
+
+    def count_rows(self, codes: np.ndarray) -> None:
+        if len(self._rows) < self._count:
+            self._rows = np.concatenate([self._rows, np.zeros(self._count, np.int64)])
+        np.add.at(self._rows, codes, 1)
+
+    def row_counts(self) -> np.ndarray:
+        """For each code, the rows that were counted."""
+        return self._rows[: self._count]
+
+    def finish(self) -> None:
+        """Free what only further look-ups would need."""
+        self._table = None
+
+    def _codes_of_texts(self, texts: pa.LargeStringArray) -> np.ndarray:
+        known = self._count
+        self._work += known + len(texts)
+        if self._work < WORTH_COMPILING:
+            every, codes = distinct(pa.concat_arrays([*self._parts, texts]))
+            self._parts, self._count, codes = [every], len(every), codes[known:]
+            new = every[known:]
+        else:
+            codes, added = np.empty(len(texts), np.int32), []
+            for start in range(0, len(texts), _STEP_ROWS):
+                codes[start : start + _STEP_ROWS] = self._look_up(texts[start : start + _STEP_ROWS])
+                added.append(self._parts[-1])
+            new = pa.concat_arrays([texts[:0], *added])
+        self._check(trimmed(new), known, codes)
+        return codes
+
+    def _look_up(self, texts: pa.LargeStringArray) -> np.ndarray:
+        from mpirank.ingest.cells.text_table import TextTable
+
+        if (needed := self._count + len(texts)) >= 2**31:
+            raise InputError(f"a log may have {2**31 - 1:,} different {self.role}s at most")
+        if self._table is None or needed > self._table.room:
+            self._table = TextTable(self.texts(), needed + min(self._count, 2**19))
+        codes, new_rows = self._table.look_up(texts)
+        self._parts.append(take(texts, new_rows))
+        self._count += len(new_rows)
+        return codes
+
+    def _check(self, new: pa.LargeStringArray, first_code: int, codes: np.ndarray) -> None:
+        sizes = arrays.lengths(new)
+        self._blank_codes += (first_code + np.flatnonzero(sizes == 0)).tolist()
+        utf8 = (new.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+        faults = {f"is longer than the {MAX_ID_BYTES} bytes that an id may have": sizes > MAX_ID_BYTES}
+        if any(byte in utf8 for byte in (b"\n", b"\r", b"\0")):
+            faults["holds a line break or a NUL; look for a stray quote"] = arrays.matches(new, r"[\r\n\x00]")
+        for problem, bad in faults.items():
+            if bad.any():
+                text = new[int(bad.argmax())].as_py()[:40]
+                row = (codes == first_code + bad.argmax()).argmax()
+                raise BadCell(row, f"the {self.role} {text!r} {problem}")
+
+
+def _distinct_cells(cells: pa.Array, role: str) -> tuple[pa.Array, np.ndarray]:
+    if pa.types.is_integer(cells.type) and cells.null_count == 0:
+        integers = numbers(cells)
+        if integers.min() >= 0 and (top := int(integers.max())) < 4 * len(integers):  # no need for hashing
+            present = np.zeros(top + 1, bool)
+            present[integers] = True
+            return arrow_numbers(np.flatnonzero(present)), (np.cumsum(present, dtype=np.int32) - 1)[integers]
+    try:
+        return distinct(cells)
+    except pa.ArrowException:
+        raise BadCell(0, f"the {role} has the type {cells.type}; it must be text or an integer") from None

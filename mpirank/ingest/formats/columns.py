@@ -1,0 +1,142 @@
+"""Which column holds what."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mpirank.errors import InputError
+from mpirank.ingest.options import NO_COLUMN, ReadOptions
+from mpirank.wording import counted
+
+
+def _ids(nouns: str) -> set[str]:
+    return {noun + end for noun in nouns.split() for end in ("id", "no", "number", "code", "key", "idx")}
+
+
+_USERS = "user customer visitor member client reviewer shopper buyer reader listener"
+_ITEMS = "item product movie book article song track game anime video recipe business stock"
+
+# For each role, the usual names from the most telling to the least. Two that are equally telling are a doubt.
+_USUAL_NAMES = {
+    "user": [
+        {"user", "userid"},
+        _ids(_USERS) | {"uid", "custid"},
+        {*_USERS.split(), "username"},
+        _ids("session account profile playlist"),
+    ],
+    "item": [
+        {"item", "itemid"},
+        _ids(_ITEMS) | {"iid", "sku", "skuid", "isbn", "asin"},
+        set(_ITEMS.split()) - {"stock"},
+        _ids("artist venue poi location content") | {"artist"},
+    ],
+    "value": [
+        {"value", "rating", "bookrating", "stars"},
+        {"quantity", "qty", "count", "plays", "playcount", "clicks", "weight", "score", "overall", "label"},
+    ],
+    "time": [
+        {"timestamp", "datetime", "eventtime", "eventtimestamp", "unixtime", "unixreviewtime", "ts"},
+        {"date", "invoicedate", "orderdate", "purchasedate", "eventdate", "transactiondate", "tdat"},
+        {"time", "createdat", "reviewtime"},
+    ],
+    "title": [
+        {"title"},
+        {noun + end for noun in _ITEMS.split() for end in ("title", "name")},
+        {"name"},
+        {"description"},
+    ],
+    "rank": [{"rank"}, {"position"}],
+    "score": [{"score"}, {"prediction", "relevance"}],
+}
+
+
+def _plain(name: str) -> str:
+    """`User-ID` and RecBole's `user_id:token` are both `userid`."""
+    return re.sub(r":(token|float)$|[\W_]", "", name.strip().casefold())
+
+
+def usual(names: Sequence[str], role: str) -> list[int]:
+    """The columns whose names speak most for a role."""
+    plain = list(map(_plain, names))
+    tiers = ([place for place, name in enumerate(plain) if name in tier] for tier in _USUAL_NAMES[role])
+    return next(filter(None, tiers), [])
+
+
+def named(names: Sequence[str], wanted: str) -> list[int]:
+    for form in (str, str.casefold, _plain):
+        if found := [place for place, name in enumerate(names) if form(name) == form(wanted) != ""]:
+            return found
+    return []
+
+
+def roles_named(cells: Sequence[str], options: ReadOptions) -> set[str]:
+    """The roles for which a row would have a column, if it were the header."""
+    given = {role: getattr(options, role, None) or "" for role in _USUAL_NAMES}
+    return {
+        role
+        for role, name in given.items()
+        if usual(cells, role) or (not name.isdecimal() and name != NO_COLUMN and named(cells, name))
+    }
+
+
+@dataclass(frozen=True)
+class Heading:
+    """A table's columns. Without a header, their names are their positions."""
+
+    source: str
+    names: tuple[str, ...]
+    has_header: bool = True
+
+    @staticmethod
+    def numbered(source: str, width: int) -> "Heading":
+        return Heading(source, tuple(str(place + 1) for place in range(width)), has_header=False)
+
+    def find(self, role: str, wanted: str | None, flag: str, position: int | None = None) -> int | None:
+        """The column that was asked for; else the one with a usual name; else, with no header, `position`."""
+        if wanted is None and not self.has_header:
+            return position if position is not None and position < len(self.names) else None
+        found = usual(self.names, role) if wanted is None else named(self.names, wanted)
+        if len(found) > 1:
+            rivals = " and ".join(f"{self.names[place]!r} (column {place + 1})" for place in found)
+            raise self.doubt(f"{rivals} could each be the {role}; choose with {flag}")
+        if found or wanted is None:
+            return found[0] if found else None
+        if wanted.isdecimal() and 1 <= int(wanted) <= len(self.names):
+            return int(wanted) - 1
+        raise self.doubt(f"there is no column {wanted!r} for {flag}")
+
+    def doubt(self, problem: str) -> InputError:
+        if not self.has_header:
+            width = counted(len(self.names), "column")
+            return InputError(f"{self.source}: {problem}. It has no header, and {width}")
+        listed = ", ".join(repr(name[:60]) for name in self.names[:50])
+        return InputError(f"{self.source}: {problem}. Its columns are {listed}")
+
+    def user_and_item(self, options: ReadOptions) -> dict[str, int]:
+        user = self.find("user", options.user, "--user", 0)
+        item = self.find("item", options.item, "--item", 1)
+        if user is None or item is None or user == item:
+            raise self.doubt(
+                "cannot tell which columns are the user and the item; name them with --user and --item"
+                + " (or pass --no-header, if the first row is data)" * self.has_header
+            )
+        return {"user": user, "item": item}
+
+
+def optional_column(heading: Heading, role: str, options: ReadOptions, ids: dict[str, int]) -> int | None:
+    """The column of values or of times, if there is one."""
+    wanted = getattr(options, role)
+    if wanted is not None and wanted.casefold() == NO_COLUMN:
+        return None
+    # The order user, item, value, time says nothing about a log that has its ids elsewhere.
+    position = {"value": 2, "time": 3}[role] if set(ids.values()) == {0, 1} else None
+    found = heading.find(role, wanted, f"--{role}", position)
+    if found is None:
+        return None
+    if wanted is not None:
+        if found in ids.values():
+            raise heading.doubt(f"`--{role} {wanted}` is the column of the user or the item")
+        return found
+    others = filter(None, (options.value, options.time))
+    claimed = [place for other in others for place in named(heading.names, other)]
+    return None if found in (*ids.values(), *claimed) else found

@@ -1,0 +1,38 @@
+"""The SVD's default settings, as rules of the data's shape. docs/svd.md says how they were chosen."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpirank.comm.base import Comm
+from mpirank.data import Shape
+from mpirank.linalg.rsvd import default_oversample
+from mpirank.methods.svd import SVDSettings
+
+_MEAN_ENTRY = 4.3
+
+
+@dataclass(kw_only=True, eq=False)
+class Resolved(SVDSettings):
+    factors: int
+    oversample: int
+
+
+def resolve(given: SVDSettings, shape: Shape) -> Resolved:
+    """Fill in the sizes that the user left open, and keep the factors to as many as exist."""
+    wanted = shape.items**0.85 / 32 * min(1, shape.pairs / shape.users / 22)
+    existing = min(shape.users, shape.items)
+    # With all its factors a model only repeats the data, and scores every unseen item 0.
+    factors = min(given.factors or min(256, max(8, 8 * round(wanted / 8)), max(1, existing // 3)), existing)
+    oversample = default_oversample(factors) if given.oversample is None else given.oversample
+    oversample = min(oversample, shape.items - factors)
+    return replace(Resolved(**given.as_dict()), factors=factors, oversample=oversample)
+
+
+def default_shift(comm: Comm, user_counts: np.ndarray, item_counts: np.ndarray) -> float:
+    """Collective. The shift that brings the mean entry to _MEAN_ENTRY, from this rank's share of the counts."""
+    counts = np.append(user_counts, item_counts)
+    pairs = comm.total(int(user_counts.sum()))
+    mean_pmi = math.log(pairs) - comm.total(float(counts @ np.log(counts))) / pairs
+    return float(f"{math.exp(mean_pmi - _MEAN_ENTRY):.2g}")  # rounded, so the rank count cannot show in it

@@ -1,0 +1,25 @@
+"""The entries of the matrix that is factorised."""
+
+import numpy as np
+
+from mpirank.data import Pairs
+
+_STEP = 2**12  # users at a time, so that no temporary is as long as the pairs
+
+
+def pmi(pairs: Pairs, item_totals: np.ndarray, shift: float) -> np.ndarray:
+    """log(P(u, i) / (P(u) P(i))) - log(shift) for each pair, not clipped. Not collective.
+
+    A pair counts by its value, or once where there are no values. `item_totals` covers all ranks' pairs.
+    """
+    item_terms = np.float32(np.log(item_totals.sum() / shift)) - np.log(item_totals, dtype=np.float32)
+    weights = np.empty(len(pairs), np.float32)
+    for start in range(0, pairs.user_count, _STEP):
+        run = pairs.rows(start, min(start + _STEP, pairs.user_count))
+        part, counts = weights[pairs.offsets[start] :][: len(run)], run.counts()
+        user_totals = counts if run.values is None else np.bincount(run.users(), run.values, run.user_count)
+        user_terms = np.log(user_totals, where=counts > 0, out=np.zeros(len(counts))).astype(np.float32)
+        np.subtract(item_terms.take(run.items), user_terms.repeat(counts), out=part)
+        if run.values is not None:
+            part += np.log(run.values)
+    return weights

@@ -1,0 +1,70 @@
+"""The arithmetic of a method, as the training loop and the queries call on it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from mpirank.arrow import texts_of
+from mpirank.comm.base import Comm
+from mpirank.comm.threads import alone
+from mpirank.data import Dataset, Ids, Model, Pairs, Share, State
+
+
+class Trainer:
+    """One run of training. All but `warm_up` is collective, and arrays have this rank's users or items.
+
+    A method with steps adds `steps`, `state` and `restore`, and a personal one `fold_in`.
+    """
+
+    step_count: int | None = None  # where it is known beforehand
+    done = 0  # steps taken
+
+    def __init__(self, comm: Comm, dataset: Dataset, settings: Any) -> None:
+        """`settings` is what `resolve` gave. Of the optional columns, `dataset` has those declared."""
+        self.comm, self.dataset, self.settings = comm, dataset, settings
+        self.item_counts = dataset.item_totals(comm)  # of all the items, on every rank
+
+    @staticmethod
+    def resolve(comm: Comm, dataset: Dataset, given: Any, warm: bool) -> Any:
+        """The settings with their defaults filled in. `warm` is for a start from an earlier model."""
+        return given
+
+    @staticmethod
+    def warm_up(settings: Any) -> None:
+        """Run the kernels that these settings need, so that compiling is not timed as training."""
+
+    @staticmethod
+    def fold_in(comm: Comm, model: Model, pairs: Pairs) -> np.ndarray:
+        """Vectors for this rank's rows of `pairs`, against the model's fixed items."""
+        raise NotImplementedError
+
+    def steps(self) -> Iterator[dict[str, float]]:
+        """Train, yielding figures after each step. They are the same on every rank."""
+        return iter(())
+
+    def state(self) -> State:
+        """Enough to carry on from. Its numbers include "done"; a refinable method's arrays, "factors"."""
+        raise NotImplementedError
+
+    def restore(self, state: State) -> None:
+        raise NotImplementedError
+
+    def model_so_far(self) -> Model:
+        """Of a refinable method. Later steps may overwrite its vectors."""
+        state = self.state()
+        return self.model_of(state.users["factors"], state.items["factors"])
+
+    def finish(self) -> Model:
+        return self.model_so_far()
+
+    def model_of(self, users: np.ndarray, items: np.ndarray, **facts: Any) -> Model:
+        """The model that has these vectors."""
+        of_items = {"factors": items, "counts": self.item_counts[self.dataset.items.share.span].copy()}
+        return Model(self.settings, self.dataset.as_seen(), {"factors": users}, of_items, facts)
+
+
+def two_pairs(*items: int) -> Dataset:
+    """Two users with one of two items each, on one rank: enough for a warm-up."""
+    ids = Ids(texts_of(["0", "1"]), Share.even(alone(), 2), numeric=True)
+    return Dataset(ids, ids, Pairs(np.arange(3), np.array(items or (0, 1), np.int32)))

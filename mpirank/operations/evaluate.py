@@ -1,0 +1,35 @@
+"""Scoring a model, or any tool's lists, on held-out pairs."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from mpirank.arrow import texts_of
+from mpirank.comm.base import Comm
+from mpirank.errors import InputError
+from mpirank.evaluation import scoring
+from mpirank.ingest.inputs import is_prepared
+from mpirank.ingest.options import ReadOptions
+from mpirank.operations.inputs import check_call, open_model, read_beside
+
+
+def evaluate(
+    comm: Comm, subject: Any, test: Any, ks: int | Iterable[int], reading: ReadOptions, history: Any = None
+) -> scoring.Figures:
+    """`subject` is a model, or a file or rank 0's table of lists. For lists, `history` is the training data."""
+    cutoffs = scoring.checked_ks(ks)
+    check_call(comm, reading, [subject, test, history])
+    model = open_model(comm, subject) if is_prepared(subject) else None
+    held_out = read_beside(comm, model.seen if model else None, test, reading, "test data")
+    known = read_beside(comm, model.seen if model else None, history, reading, "history")
+    if held_out is None:
+        raise InputError("there is no test data")
+    if model:
+        return scoring.evaluate(comm, model, held_out, cutoffs, known)
+    from mpirank.evaluation.given_lists import evaluate_lists, read_lists
+
+    if isinstance(subject, Path):
+        comm.say(f"{subject} is not a model, so it is taken as a file of lists")
+    with comm.together():
+        users, items = read_lists(subject, reading) if comm.rank == 0 else [texts_of([])] * 2
+    return evaluate_lists(comm, users, items, held_out, cutoffs, known)

@@ -1,0 +1,73 @@
+"""One page about some models: the user's own, or those of the demo."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from mpirank.comm.base import Comm
+from mpirank.data import Model
+from mpirank.data.generator import generate
+from mpirank.errors import InputError
+from mpirank.ingest.options import ReadOptions
+from mpirank.methods import METHODS
+from mpirank.operations.data import split
+from mpirank.operations.inputs import check_call, open_model, read_beside
+from mpirank.operations.query import titles_for
+from mpirank.reporting.findings import Entry, Findings, examine
+from mpirank.reporting.page import render
+from mpirank.settings import LogRecipe, SplitRule, check_number
+from mpirank.storage.outputs import write_text
+from mpirank.training.loop import OnStep, Run, train
+
+
+def report(
+    comm: Comm,
+    models: Mapping[str, Model | Path] | Iterable[Model | Path],
+    output: Path,
+    reading: ReadOptions,
+    test: Any = None,
+    history: Any = None,
+    k: int = 10,
+    titles: Any = None,
+    title_column: str | None = None,
+) -> Findings:
+    """Models that come without names are named for their files, or for their methods."""
+    named = models if isinstance(models, Mapping) else _named(list(models))
+    k = check_number("k", k, int, 1, 2**31)
+    if not named:
+        raise InputError("a report needs at least one model")
+    check_call(comm, reading, [test, history, titles], (output, "page"), other_inputs=named.values())
+    with comm.each_message_once():
+        opened = [open_model(comm, model) for model in named.values()]
+        titled = (titles_for(comm, model, titles, title_column, reading) for model in opened)
+        entries = list(map(Entry, named, opened, titled))
+        held_out = read_beside(comm, opened[0].seen, test, reading, "test data")
+        folded = read_beside(comm, opened[0].seen, history, reading, "history")
+        findings = examine(comm, entries, held_out, folded, k)
+    write_text(comm, output, lambda: render(findings))
+    comm.say(f"wrote {output}")
+    return findings
+
+
+def _named(models: list[Model | Path]) -> dict[str, Model | Path]:
+    names = [model.name if isinstance(model, Path) else model.settings.method for model in models]
+    longer = [str(one) if isinstance(one, Path) else f"{names[n]} {n + 1}" for n, one in enumerate(models)]
+    return dict(zip(names if len(set(names)) == len(names) else longer, models, strict=True))
+
+
+def demo(
+    comm: Comm, output: Path, progress: Callable[[Comm], AbstractContextManager[OnStep | None]]
+) -> Findings:
+    check_call(comm, None, [], (output, "page"))
+    comm.say("generating a log with planted tastes, and holding out a fifth of it")
+    training, test = split(comm, pa.concat_tables(generate(comm, LogRecipe())), SplitRule(), ReadOptions())
+    comm.say(f"\ntraining on {training.shape(comm)}")
+    models = {}
+    for name, method in METHODS.items():
+        with progress(comm) as show:
+            models[name] = train(comm, training, method.settings(), Run(on_step=show))
+        comm.say(f"{name} took {models[name].facts['train_seconds']:.2f} s")
+    return report(comm, models, output, ReadOptions(), test=test)

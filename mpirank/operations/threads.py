@@ -1,0 +1,32 @@
+"""Training on threads, for a caller that has no MPI ranks of its own."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from mpirank.comm.base import Comm, T
+from mpirank.comm.machine import ranks_for
+from mpirank.comm.threads import on_threads
+
+
+@functools.cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (a controller sees only the libraries that are already loaded)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> Any:
+    """A context in which ranks do not fight for the cores, and results do not depend on their number."""
+    return _blas().limit(limits=1, user_api="blas")
+
+
+def spread(comm: Comm, threads: int | None, work: Callable[..., T], *wholes: Any) -> list[T]:
+    """Call `work` with a comm and its part of each data set or model, and give the results in this process.
+
+    With one thread that is `comm` itself. None stands for as many as the first data set is worth.
+    """
+    if (threads := threads or ranks_for(len(wholes[0].pairs))) == 1:
+        return [work(comm, *wholes)]
+    return on_threads(threads, lambda rank: work(rank, *(whole and whole.part(rank) for whole in wholes)))

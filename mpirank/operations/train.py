@@ -1,0 +1,76 @@
+"""Training a model, and writing it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from mpirank.comm.base import Comm
+from mpirank.data import Dataset, Model
+from mpirank.errors import InputError
+from mpirank.evaluation.metrics import cutoff_of
+from mpirank.ingest.inputs import read_data
+from mpirank.ingest.options import ReadOptions
+from mpirank.methods import METHODS
+from mpirank.operations.inputs import check_call, open_model, read_beside
+from mpirank.operations.threads import spread
+from mpirank.settings import METRIC, Settings
+from mpirank.storage.configs import read_config
+from mpirank.storage.exports import export_vectors
+from mpirank.storage.models import save_model
+from mpirank.training import loop
+from mpirank.training.checkpointing import CheckpointRule
+
+
+def train(
+    comm: Comm,
+    data: Any,
+    kind: type[Settings],
+    given: dict[str, Any],
+    reading: ReadOptions,
+    *,
+    output: Path | None = None,
+    config: Path | None = None,
+    valid: Any = None,
+    metric: str = METRIC,
+    init: Model | Path | None = None,
+    checkpoints: CheckpointRule | None = None,
+    on_step: loop.OnStep | None = None,
+    threads: int | None = 1,
+) -> Model:
+    """The settings that are `given` override those in `config`. `threads` is as for `spread`."""
+    method, checkpoint = METHODS[kind.method], checkpoints.path if checkpoints else None
+    settings = kind.checked(read_config(config, kind) if config else {}).overridden(given)
+    cutoff_of(metric)
+    if not method.refinable and comm.any(valid is not None or init is not None):
+        raise InputError(f"{method.name} has no model until it ends, so --valid and --init do not apply")
+    outputs = (output, "model"), (checkpoint, "checkpoint")
+    check_call(comm, reading, [data, valid], *outputs, other_inputs=[init, config])
+    dataset = read_data(comm, data, reading, method.columns(settings))
+
+    def work(rank: Comm, training: Dataset, held_out: Dataset | None, earlier: Model | None) -> Model:
+        return loop.train(rank, training, settings, loop.Run(held_out, metric, earlier, checkpoints, on_step))
+
+    held_out = read_beside(comm, dataset, valid, reading, "validation data")
+    earlier = init and open_model(comm, init)
+    model = Model.join(spread(comm, threads, work, dataset, held_out, earlier), dataset)
+    if output:
+        save_model(comm, output, model)
+    if checkpoint and comm.rank == 0 and model.facts["checkpointed"]:
+        checkpoint.unlink(missing_ok=True)
+    return model
+
+
+def save(comm: Comm, model: Model, output: Path, read_from: Iterable[Path]) -> None:
+    check_call(comm, None, read_from, (output, "model"))
+    save_model(comm, output, model)
+
+
+def export(comm: Comm, model: Model | Path, folder: Path, read_from: Iterable[Path] = ()) -> None:
+    trained, users, items = open_model(comm, model), folder / "users.parquet", folder / "items.parquet"
+    try:
+        comm.on_first(lambda: folder.mkdir(parents=True, exist_ok=True))
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
+    check_call(comm, None, [model, *read_from], (users, "table"), (items, "table"))
+    export_vectors(comm, users, items, trained)
+    comm.say(f"wrote {users} and {items}")

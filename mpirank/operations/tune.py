@@ -1,0 +1,64 @@
+"""Searching for the settings that do best on validation data."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mpirank.comm.base import Comm
+from mpirank.data import Dataset
+from mpirank.errors import InputError
+from mpirank.evaluation import splits
+from mpirank.evaluation.metrics import cutoff_of
+from mpirank.ingest.inputs import read_data
+from mpirank.ingest.options import ReadOptions
+from mpirank.methods import METHODS
+from mpirank.operations.inputs import check_call, read_beside
+from mpirank.operations.threads import spread
+from mpirank.settings import METRIC, TUNING_SECONDS, Settings, SplitRule, check_number
+from mpirank.tuning.search import Budget, Search, journal_of
+
+# The more is held out, the more regularization the rest wants, which then does not suit the whole.
+_FRACTION = 0.1
+
+
+def tune(
+    comm: Comm,
+    data: Any,
+    pinned: Settings,
+    reading: ReadOptions,
+    held_out: dict[str, Any],
+    output: Path | None = None,
+    seconds: float | None = None,
+    trials: int | None = None,
+    metric: str = METRIC,
+    valid: Any = None,
+    history: Any = None,
+    threads: int | None = 1,
+) -> Settings:
+    """Search the settings that `pinned` leaves open. `held_out` has `by`, `fraction` and `at`, as for a split."""
+    method, has_valid = METHODS[pinned.method], comm.any(valid is not None)
+    if not method.search:
+        raise InputError(f"{method.name} has no setting to tune")
+    if seconds is not None or trials is None:
+        seconds = check_number("--seconds", TUNING_SECONDS if seconds is None else seconds, float, 0.001)
+    budget = Budget(seconds, None if trials is None else check_number("--trials", trials, int, 1))
+    rule = SplitRule.checked(held_out | {"seed": pinned.given().get("seed")})
+    if has_valid and any(held_out.values()):
+        raise InputError("--valid takes the place of a split, so --by, --fraction and --at do not apply")
+    if rule.by != "last" and not (rule.fraction or rule.at):
+        rule = replace(rule, fraction=_FRACTION)
+    if comm.any(history is not None) and not has_valid:
+        raise InputError("--history goes with --valid; a split by users makes its own")
+    cutoff_of(metric)
+    journal = output and journal_of(output)
+    check_call(comm, reading, [data, valid, history], (output, "config"), (journal, "journal"))
+    dataset = read_data(comm, data, reading, method.columns(pinned) + ["times"] * rule.needs_times)
+
+    def search(rank: Comm, whole: Dataset, test: Dataset | None, folded: Dataset | None) -> Settings:
+        split = splits.Split(whole, test, folded) if test else splits.split(rank, whole, rule)
+        with rank.each_message_once():
+            return Search(rank, whole, split, pinned, metric, output).run(budget)
+
+    test = read_beside(comm, dataset, valid, reading, "validation data")
+    folded = read_beside(comm, dataset, history, reading, "history")
+    return spread(comm, threads, search, dataset, test, folded)[0]

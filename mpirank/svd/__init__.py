@@ -1,1 +1,0 @@
-"""PMI-SVD: a distributed randomized SVD, orthonormalised by TSQR."""
