@@ -65,7 +65,9 @@ class Chooser:
             return [dict.fromkeys(ranges, 0)]
         best = (self._journal.best_trial if self._finished() else trials[0]).params
         steps = [(name, best[name] + sign * one.stride) for name, one in ranges.items() for sign in (1, -1)]
-        steps.sort(key=lambda step: sum(trial.params[step[0]] == step[1] for trial in trials))
+        # New values come first, and of those the ones of a setting that has been varied least.
+        seen = {name: {trial.params[name] for trial in trials} for name in ranges}
+        steps.sort(key=lambda step: (step[1] in seen[step[0]], len(seen[step[0]])))
         return [best | {name: n} for name, n in steps if ranges[name].low <= n <= ranges[name].high]
 
     def should_drop(self, look: int, score: float) -> bool:
