@@ -9,7 +9,7 @@ from mpirank.api.calls import group_of, public
 from mpirank.comm.base import Comm
 from mpirank.data import Dataset
 from mpirank.errors import InputError
-from mpirank.ingest.inputs import files_of
+from mpirank.ingest.inputs import files_of, sources_in
 from mpirank.ingest.options import ReadOptions
 from mpirank.operations import data as operations
 from mpirank.settings import SplitRule
@@ -46,6 +46,8 @@ class Data:
 
 def source_of(group: Comm, data: Any) -> Any:
     """Any data that a user may pass, as the operations take it."""
+    if isinstance(data, list | tuple):
+        return [source_of(group, one) for one in data]
     if isinstance(data, Data) and data._comm.size != group.size:
         raise InputError("data must be prepared with the same comm= as this call")
     return data._dataset if isinstance(data, Data) else data
@@ -53,13 +55,19 @@ def source_of(group: Comm, data: Any) -> Any:
 
 def files_behind(*sources: Any) -> list[Path]:
     """The files that some data was read from, which no output may replace."""
-    kept = [path for source in sources if isinstance(source, Data) for path in source._files]
+    kept = [
+        path
+        for source in sources
+        for one in sources_in(source)
+        if isinstance(one, Data)
+        for path in one._files
+    ]
     return kept + [path.resolve() for path in files_of(*sources)]
 
 
 @public
 def prepare(data: Any, output: FilePath | None = None, *, comm: Any = None, **reading: Any) -> Data | Path:
-    """Read a log once, for any number of later calls.
+    """Read a log once, for any number of later calls. A list may hold earlier data sets and new logs.
 
     Args:
         output: An .h5 file to write, whose path is then the result. The log need not fit in memory.

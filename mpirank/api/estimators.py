@@ -70,7 +70,7 @@ class Estimator(Settings, Fitted):
         """
         threads, group = threads_for(ranks, comm), group_of(comm)
         seconds = check_number("checkpoint_every", checkpoint_every, float, 0)
-        with one_blas_thread():
+        with one_blas_thread:
             model = train(
                 group,
                 source_of(group, events),

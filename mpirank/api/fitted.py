@@ -1,10 +1,11 @@
 """What every trained model can do."""
 
-import numbers
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -32,15 +33,22 @@ class NotFittedError(InputError, AttributeError):
 
 
 def _text_of(name: Any) -> str:
-    if isinstance(name, str) or type(name) is int:
+    """An id of any type that a column of ids may have."""
+    if isinstance(name, str) or type(name) is int or isinstance(name, np.integer):
         return str(name)
-    if isinstance(name, pa.Scalar):
-        return _text_of(name.as_py())
-    exact = isinstance(name, float) and name % 1 == 0 and abs(name) < 2**53
-    whole = exact or isinstance(name, numbers.Integral)
-    if isinstance(name, bool) or not whole:
-        raise InputError(f"an id is a string or an integer, not {name!r}")
-    return str(int(name))
+    if isinstance(name, float) and name % 1 == 0 and abs(name) < 2**53:
+        return str(int(name))
+    from mpirank.ingest.cells.arrays import BadCell
+    from mpirank.ingest.cells.vocabulary import id_texts
+
+    name = name.as_py() if isinstance(name, pa.Scalar) else name
+    with suppress(BadCell, pa.ArrowException, OverflowError):
+        plain = str(name) if isinstance(name, UUID) else name
+        if not isinstance(name, bool | np.bool_) and (
+            text := id_texts(pa.array([plain]), "id")[0][0].as_py()
+        ):
+            return text
+    raise InputError(f"an id is a string or an integer, or of the type that it had in the data, not {name!r}")
 
 
 def _id_list(comm: Comm, ids: Ids | None, name: str) -> IdList | None:
@@ -113,7 +121,7 @@ class Fitted:
                     return table
         request = _request(comm, k, "users", users, only, exclude, reading, titles, title_column)
         history = source_of(comm, history)
-        return pa.concat_tables(query.recommend(comm, recommender, request, history, keep_seen))
+        return query.recommend(comm, recommender, request, history, keep_seen)
 
     @public
     def similar_items(
@@ -136,7 +144,7 @@ class Fitted:
         """
         comm, recommender = self._parts(ranks)
         request = _request(comm, k, "items", items, only, exclude, reading, titles, title_column)
-        return pa.concat_tables(query.similar(comm, recommender, "items", request))
+        return query.similar(comm, recommender, "items", request)
 
     @public
     def similar_users(
@@ -156,7 +164,7 @@ class Fitted:
         """
         comm, recommender = self._parts(ranks)
         request = _request(comm, k, "users", users, only, exclude, {})
-        return pa.concat_tables(query.similar(comm, recommender, "users", request))
+        return query.similar(comm, recommender, "users", request)
 
     @public
     def evaluate(

@@ -18,7 +18,7 @@ def tsqr(local_rows: Any, *, comm: Any = None) -> tuple[np.ndarray, np.ndarray]:
     Args:
         local_rows: The matrix; with `comm`, this rank's rows of it, which may be few or none.
     """
-    with one_blas_thread():
+    with one_blas_thread:
         return linalg.tsqr(group_of(comm), local_rows)
 
 
@@ -45,5 +45,5 @@ def rsvd(
         seed: Seed of the random start.
     """
     threads = threads_for(ranks, comm)
-    with one_blas_thread():
+    with one_blas_thread:
         return linalg.rsvd(group_of(comm), local_rows, threads, k, oversample, iterations, seed)

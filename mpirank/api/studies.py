@@ -9,7 +9,7 @@ from mpirank.api.data import FilePath, source_of
 from mpirank.api.estimators import Estimator, model_of
 from mpirank.api.fitted import Fitted
 from mpirank.errors import InputError
-from mpirank.ingest.inputs import paths_of
+from mpirank.ingest.inputs import is_path
 from mpirank.ingest.options import ReadOptions
 from mpirank.methods import METHODS
 from mpirank.operations import evaluate as evaluating
@@ -57,7 +57,7 @@ def tune(
     options, path = ReadOptions.checked(reading), None if output is None else Path(output)
     data, valid, history = (source_of(group, source) for source in (data, valid, history))
     held_out = {"by": by, "fraction": fraction, "at": at}
-    with one_blas_thread():
+    with one_blas_thread:
         best = tune(
             group, data, pinned, options, held_out, path, seconds, trials, metric, valid, history, threads
         )
@@ -83,7 +83,7 @@ def evaluate(
         history: The training data, so that pairs seen there are not scored.
     """
     group, options = group_of(comm), ReadOptions.checked(reading)
-    subject = model_of(group, lists) if isinstance(lists, Fitted) or paths_of([lists]) else lists
+    subject = model_of(group, lists) if isinstance(lists, Fitted) or is_path(lists) else lists
     return evaluating.evaluate(group, subject, source_of(group, test), k, options, source_of(group, history))
 
 

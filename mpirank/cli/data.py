@@ -58,7 +58,7 @@ def info(comm: "Comm", file: Path, as_json: bool) -> None:
     from mpirank.storage.models import describe_file
 
     facts = describe_file(comm, file)
-    show(comm, facts if as_json else "\n".join(outline(facts | {"history": None})))
+    show(comm, facts if as_json else "\n".join(outline(facts)))
 
 
 @click.command()

@@ -35,7 +35,16 @@ def program() -> None:
     """Recommendations from a log of who touched what, on a laptop or a cluster."""
 
 
+def _stand_in_for_closed_streams() -> None:
+    """Or a file that we open would get the stream's number, and its text. Printing a result stays an error."""
+    for name, flags in ("stdin", os.O_RDONLY), ("stdout", os.O_RDONLY), ("stderr", os.O_WRONLY):
+        if getattr(sys, name) is None:
+            os.set_inheritable(number := os.open(os.devnull, flags), True)
+            setattr(sys, name, os.fdopen(number, "r" if name == "stdin" else "w"))
+
+
 def main() -> None:
+    _stand_in_for_closed_streams()
     # One BLAS thread a rank. The libraries read these when they load, which has not happened yet.
     for library in ("OPENBLAS", "MKL", "OMP", "BLIS"):
         os.environ[f"{library}_NUM_THREADS"] = "1"
@@ -46,6 +55,9 @@ def main() -> None:
     messages.setLevel(logging.INFO if speaks else logging.WARNING)
     try:
         sys.exit(program(prog_name="mpirank", standalone_mode=False))
+    except OSError as error:  # in printing the help
+        sys.stderr.write(f"error: {error}\n")
+        os._exit(1)
     except click.Abort:
         sys.exit("interrupted" if speaks else 1)
     except click.ClickException as error:

@@ -1,8 +1,7 @@
 """Results as text for people."""
 
 import json
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 from mpirank.comm.base import Comm
@@ -11,21 +10,13 @@ from mpirank.wording import counted
 
 _COLUMNS = (*METRICS, "coverage")
 _LONGEST_LIST = 6
+_ONLY_IN_JSON = ("history", "logs")
 
 
 def show(comm: Comm, result: str | dict[str, Any]) -> None:
     """Not collective. Rank 0 prints text as it is, and anything else as JSON."""
     if comm.rank == 0:
         print(result if isinstance(result, str) else json.dumps(result))
-
-
-def show_rows(comm: Comm, output: Path | None, batches: Iterable[Any]) -> None:
-    """Collective. To a file, or as CSV to stdout."""
-    from mpirank.storage.tables import write_table
-
-    write_table(comm, output, batches)
-    if output:
-        comm.say(f"wrote {output}")
 
 
 def metric_table(rows: dict[str, tuple[dict[str, float], int]]) -> str:
@@ -60,14 +51,25 @@ def outline(facts: dict[str, Any], indent: str = "") -> Iterator[str]:
     """Nested facts, one a line."""
     for name, value in facts.items():
         if isinstance(value, dict) and value:
-            yield f"{indent}{name}:"
+            yield f"{indent}{_harmless(name)}:"
             yield from outline(value, indent + "  ")
-        elif value not in (None, {}):
-            yield f"{indent}{name}: {_plain(value)}"
+        elif value not in (None, {}) and name not in _ONLY_IN_JSON:
+            yield f"{indent}{_harmless(name)}: {_plain(value)}"
 
 
 def _plain(value: Any) -> str:
     if isinstance(value, list):
         shown = value if len(value) <= _LONGEST_LIST else [*value[:3], "...", *value[-2:]]
         return ", ".join(map(_plain, shown))
-    return f"{value:.4g}" if isinstance(value, float) else f"{value:,}" if type(value) is int else str(value)
+    return (
+        f"{value:.4g}"
+        if isinstance(value, float)
+        else f"{value:,}"
+        if type(value) is int
+        else _harmless(str(value))
+    )
+
+
+def _harmless(text: str) -> str:
+    """A column's name could hold a terminal's control codes."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

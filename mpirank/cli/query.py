@@ -50,11 +50,10 @@ def recommend(comm: "Comm", model: Path, history: Any, keep_seen: bool, **option
     With --users or --history, a column `source` says whether a list came from the model, from the history,
     or is the popular one.
     """
-    from mpirank.cli.printing import show_rows
     from mpirank.operations.query import Request, recommend
 
-    request = Request(reading=reading_of(options), **options)
-    show_rows(comm, request.output, recommend(comm, model, request, history, keep_seen))
+    request = Request(reading_of(options), prints=True, **options)
+    recommend(comm, model, request, history, keep_seen)
 
 
 @click.command()
@@ -67,11 +66,10 @@ def recommend(comm: "Comm", model: Path, history: Any, keep_seen: bool, **option
 @on_ranks(lambda options: pairs_in(options["about"] or [options["model"]]) // 4)
 def similar(comm: "Comm", side: str, model: Path, **options: Any) -> None:
     """List the nearest items or users by cosine: id, neighbor, rank, score."""
-    from mpirank.cli.printing import show_rows
     from mpirank.operations.query import Request, similar
 
-    request = Request(reading=reading_of(options), **options)
-    show_rows(comm, request.output, similar(comm, model, side, request))
+    request = Request(reading_of(options), prints=True, **options)
+    similar(comm, model, side, request)
 
 
 @click.command()

@@ -1,7 +1,6 @@
 """`-n RANKS`: how a command comes to run on its ranks."""
 
 import functools
-import glob
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -13,7 +12,8 @@ import click
 from mpirank.comm import job
 from mpirank.comm.launcher import Place, given_place, launch
 from mpirank.comm.machine import ranks_for, usable_cpus
-from mpirank.errors import MpirankError
+from mpirank.errors import InputError, MpirankError
+from mpirank.ingest.paths import expand, size_of
 from mpirank.wording import counted
 
 Command = Callable[..., None]
@@ -26,8 +26,10 @@ _MAX_OWN_RANKS = 1024
 
 def pairs_in(paths: Iterable[Path]) -> int:
     """A rough count of the pairs in some files or patterns, from their sizes."""
-    names = [name for path in paths for name in ([path] if path.exists() else glob.glob(str(path)))]
-    return sum(map(os.path.getsize, names)) // _BYTES_A_PAIR
+    try:
+        return sum(map(size_of, expand(paths))) // _BYTES_A_PAIR
+    except InputError:  # the command will say so
+        return 0
 
 
 def ranks_option(default: str) -> Callable[[Command], Command]:

@@ -58,8 +58,10 @@ def _add_training(method: Method) -> None:
 
         given, reading = common.taken(method.settings, options), reading_of(options)
         if method.step:
-            rule = (options.pop(name) for name in ("checkpoint_every", "resume", "stop_on_usr1"))
-            options["checkpoints"] = CheckpointRule(Path(f"{output}.checkpoint"), *rule)
+            seconds, resume, stop = map(options.pop, ("checkpoint_every", "resume", "stop_on_usr1"))
+            options["checkpoints"] = CheckpointRule(
+                Path(f"{output}.checkpoint"), seconds, resume, stop, output
+            )
         with progress(comm) as show:
             model = train(comm, data, method.settings, given, reading, output=output, on_step=show, **options)
         seconds = model.facts["train_seconds"]

@@ -13,6 +13,8 @@ from mpirank.data.share import Share, work_before
 from mpirank.errors import InputError
 from mpirank.wording import counted
 
+DISLIKES, OUTSIDE_CORE = "dislikes", "outside_core"
+
 
 class Shape(NamedTuple):
     users: int
@@ -29,6 +31,8 @@ class Dataset:
     items: Ids
     pairs: Pairs  # a row for each of this rank's users
     origin: dict[str, Any] = field(default_factory=dict)  # how it was read and split; fit for JSON
+    # Pairs that are not likes, each kind with ids of its own: DISLIKES, and the likes OUTSIDE_CORE.
+    aside: dict[str, "Dataset"] = field(default_factory=dict)
 
     def shape(self, comm: Comm) -> Shape:
         """Collective. Over all the ranks."""
@@ -41,9 +45,12 @@ class Dataset:
         return self.pairs.times
 
     def with_only(self, columns: Collection[str]) -> Self:
-        """Without those of the optional columns, "values" and "times", that are not named."""
-        dropped: dict[str, Any] = dict.fromkeys({"values", "times"} - set(columns))
-        return replace(self, pairs=replace(self.pairs, **dropped))
+        """Without what is optional and not named: "values", "times", and "events", which needs the other two."""
+        if "events" in columns:
+            return self
+        dropped: dict[str, Any] = dict.fromkeys({"values", "times", "repeats"} - set(columns))
+        aside = {name: part.with_only(()) for name, part in self.aside.items() if name == DISLIKES}
+        return replace(self, pairs=replace(self.pairs, **dropped), aside=aside)
 
     def as_seen(self) -> Self:
         """What a model keeps of the data that it was trained on."""
@@ -59,12 +66,10 @@ class Dataset:
 
     def compact(self, comm: Comm) -> Self:
         """Collective. Without the users and items that have no pair."""
-        pairs = self.pairs
-        active, used = pairs.counts() > 0, self.item_totals(comm) > 0
-        items = pairs.items if used.all() else (np.cumsum(used, dtype=np.int32) - 1)[pairs.items]
-        pairs = replace(pairs, offsets=pairs.offsets[np.append(True, active)], items=items)
-        used_here = used[self.items.share.span]
-        return type(self)(self.users.keep(comm, active), self.items.keep(comm, used_here), pairs, self.origin)
+        active, used = self.pairs.counts() > 0, self.item_totals(comm) > 0
+        pairs = self.pairs.compacted(active, None if used.all() else np.cumsum(used, dtype=np.int32) - 1)
+        items = self.items.keep(comm, used[self.items.share.span])
+        return replace(self, users=self.users.keep(comm, active), items=items, pairs=pairs)
 
     def rebalance(self, comm: Comm) -> Self:
         """Collective. Split among the ranks exactly as it would be after loading from a file."""
@@ -76,10 +81,12 @@ class Dataset:
         share = Share(np.append(comm.add_up(work.searchsorted(goals)), old.total), comm.rank)
         users = self.users.reshare(comm, share)
         items = self.items.reshare(comm, Share.even(comm, len(self.items)))
-        return replace(self, users=users, items=items, pairs=self.pairs.reshare(comm, old, share))
+        aside = {name: part.rebalance(comm) for name, part in self.aside.items()}
+        return type(self)(users, items, self.pairs.reshare(comm, old, share), self.origin, aside)
 
     def part(self, comm: Comm) -> Self:
         """Collective. A view of this rank's share, from a data set that is whole."""
         share = Share.balanced(comm, self.pairs.offsets)
         users, items = self.users.part(share), self.items.part(Share.even(comm, len(self.items)))
-        return replace(self, users=users, items=items, pairs=self.pairs.rows(share.start, share.stop))
+        aside = {name: part.part(comm) for name, part in self.aside.items()}
+        return type(self)(users, items, self.pairs.rows(share.start, share.stop), self.origin, aside)

@@ -11,10 +11,8 @@ from mpirank.arrow import arrow_numbers, take, text_buffers, texts_of
 from mpirank.comm.base import Comm
 from mpirank.comm.route import Route
 from mpirank.data.share import Share
-from mpirank.errors import InputError
 
 UNKNOWN = -1
-_SPELLINGS_TRIED = 100
 
 
 @dataclass(frozen=True)
@@ -48,23 +46,33 @@ class Ids:
         return route.reply(find_here(route.send(texts)))
 
     def match(self, comm: Comm, texts: pa.LargeStringArray) -> np.ndarray:
-        """Collective. Like `find`, but refuses texts that are our ids but for a `.0`, which pandas adds and drops."""
+        """Collective. Like `find`, but a text that is one of these ids in another spelling finds it too."""
         indexes = self.find(comm, texts)
-        if comm.any((indexes >= 0).any()):
-            return indexes
-        unknown = texts[:_SPELLINGS_TRIED].to_pylist()
-        respelled = [text.removesuffix(".0") if text.endswith(".0") else f"{text}.0" for text in unknown]
-        found = np.flatnonzero(self.find(comm, texts_of(respelled)) >= 0)
-        for examples in comm.allgather([(unknown[place], respelled[place]) for place in found[:1]]):
-            for theirs, ours in examples:
-                raise InputError(f"the id {theirs!r} is spelled {ours!r} in the model; read both files alike")
+        missing = np.flatnonzero(indexes < 0)
+        if comm.any(len(missing)):
+            from mpirank.data.spellings import find_respelled
+
+            indexes[missing] = find_respelled(comm, self, take(texts, missing))
         return indexes
+
+    @cached_property
+    def oddly_spelled(self) -> tuple[np.ndarray, pa.LargeStringArray]:
+        """The indexes of this rank's ids that have a plainer spelling, and those spellings."""
+        from mpirank.data.spellings import plainer
+
+        places, spellings = plainer(self.local[: 0 if self.numeric else None])
+        return places + self.share.start, spellings
 
     def find_all(self, comm: Comm, others: "Ids") -> np.ndarray:
         """Collective. For each index of `others`, our index of that id or UNKNOWN; whole on each rank."""
         found = np.zeros(len(others), np.int32)
         found[others.share.span] = self.match(comm, others.local)
-        return comm.add_up(found)
+        shared = np.flatnonzero(np.bincount(comm.add_up(found) + 1)[1:] > 1)
+        if len(shared):  # the others tell two spellings apart, so only the exact one is ours
+            exact = np.zeros(len(others), np.int32)
+            exact[others.share.span] = self.find(comm, others.local)
+            found = np.where(np.isin(found, shared), comm.add_up(exact), found)
+        return found
 
     def texts(self, comm: Comm, indexes: np.ndarray) -> pa.LargeStringArray:
         """Collective. The ids at any global indexes."""

@@ -1,7 +1,7 @@
 """The one model that serves every query, whichever method trained it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Model:
     user_arrays: Arrays
     item_arrays: Arrays
     facts: dict[str, Any]  # what training measured; fit for JSON
+    cache: dict[str, Any] = field(default_factory=dict, init=False)  # for what queries work out once
 
     @property
     def user_vectors(self) -> np.ndarray:

@@ -11,6 +11,8 @@ from mpirank.arrow import arrow_numbers
 from mpirank.comm.base import Comm
 from mpirank.data.share import Share
 
+COLUMNS = {"offsets": np.int64, "items": np.int32, "values": np.float32, "times": np.int64}
+
 _COUNTING_STEP = 2**18
 
 
@@ -28,10 +30,24 @@ class Pairs:
     items: np.ndarray  # int32 global item indexes
     values: np.ndarray | None = None  # float32, the sum over a pair's rows in the log
     times: np.ndarray | None = None  # int64 microseconds since 1970 in UTC, the earliest of a pair's rows
+    # Every event of the pairs that have more than one, in rows of the same users, where an item repeats.
+    repeats: "Pairs | None" = None
 
     @classmethod
     def none(cls, users: int) -> Self:
         return cls(np.zeros(users + 1, np.int64), np.empty(0, np.int32))
+
+    @classmethod
+    def of_arrays(cls, arrays: dict[str, np.ndarray], group: str = "pairs") -> Self:
+        """The reverse of `arrays`."""
+        own = {name: arrays.get(f"{group}/{name}") for name in COLUMNS}
+        repeats = cls.of_arrays(arrays, "repeats") if group == "pairs" and "repeats/items" in arrays else None
+        return cls(**own, repeats=repeats)  # type: ignore[arg-type]
+
+    def arrays(self, group: str = "pairs") -> dict[str, np.ndarray]:
+        """By their names in a file."""
+        own = {f"{group}/{name}": array for name in COLUMNS if (array := getattr(self, name)) is not None}
+        return own if self.repeats is None else own | self.repeats.arrays("repeats")
 
     def __len__(self) -> int:
         return len(self.items)
@@ -74,7 +90,16 @@ class Pairs:
 
     def keep(self, kept: np.ndarray) -> Self:
         """The pairs for which a mask is true, in the same rows."""
-        return self._with(offsets_of(kept)[self.offsets], lambda column: column[kept])
+        pairs = self._with(offsets_of(kept)[self.offsets], lambda column: column[kept])
+        if self.repeats is None:
+            return pairs
+        return replace(pairs, repeats=self.repeats.keep(kept[self.keys().searchsorted(self.repeats.keys())]))
+
+    def compacted(self, users: np.ndarray, item_indexes: np.ndarray | None) -> Self:
+        """Without the rows that a mask leaves out, which are empty. `item_indexes` renumbers, in the same order."""
+        items = self.items if item_indexes is None else item_indexes[self.items]
+        repeats = None if self.repeats is None else self.repeats.compacted(users, item_indexes)
+        return replace(self, offsets=self.offsets[np.append(True, users)], items=items, repeats=repeats)
 
     def keep_users(self, kept: np.ndarray) -> Self:
         """The rows for which a mask is true."""
@@ -83,27 +108,37 @@ class Pairs:
 
     def renumbered(self, item_indexes: np.ndarray) -> Self:
         """With item i called item_indexes[i], and left out where that is -1."""
-        known = replace(self, items=item_indexes[self.items]).keep(item_indexes[self.items] >= 0)
+        known = replace(self, items=item_indexes[self.items], repeats=None).keep(
+            item_indexes[self.items] >= 0
+        )
         order = np.argsort(known.keys(), kind="stable")
         return known._with(known.offsets, lambda column: column[order])
 
     def merged(self, other: "Pairs") -> "Pairs":
         """Row by row, the pairs of both. Where a pair is in both, its values add up."""
+        if not len(other):
+            return self
         keys, places = np.unique(np.append(self.keys(), other.keys()), return_inverse=True)
         values = np.bincount(places, np.append(self.values_or_ones(), other.values_or_ones()))
         offsets = offsets_of(np.bincount(keys >> 32, minlength=self.user_count))
         return Pairs(offsets, keys.astype(np.int32), values.astype(np.float32))
 
+    def without(self, other: "Pairs") -> Self:
+        """Row by row, the pairs that the other lacks."""
+        return self.keep(~other.holds(self.keys())) if len(self) and len(other) else self
+
     def rows(self, start: int, stop: int) -> Self:
         """A view of a run of rows."""
         first, last = self.offsets[start], self.offsets[stop]
-        return self._with(self.offsets[start : stop + 1] - first, lambda column: column[first:last])
+        pairs = self._with(self.offsets[start : stop + 1] - first, lambda column: column[first:last])
+        return pairs if self.repeats is None else replace(pairs, repeats=self.repeats.rows(start, stop))
 
     def reshare(self, comm: Comm, old: Share, new: Share) -> Self:
         """Collective. This rank's rows under another share of the users."""
         offsets = offsets_of(old.reshare(comm, self.counts(), new))
         before, after = Share.of(comm, len(self)), Share.of(comm, int(offsets[-1]))
-        return self._with(offsets, lambda column: before.reshare(comm, column, after))
+        pairs = self._with(offsets, lambda column: before.reshare(comm, column, after))
+        return pairs if self.repeats is None else replace(pairs, repeats=self.repeats.reshare(comm, old, new))
 
     def fetch(self, comm: Comm, share: Share, users: np.ndarray) -> Self:
         """Collective. The rows of any users, where these are the rows of `share`. -1 gets an empty row."""

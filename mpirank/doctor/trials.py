@@ -15,7 +15,8 @@ from mpirank.comm.machine import cpu_numbers
 from mpirank.doctor.survey import Finding, vector_instructions
 from mpirank.errors import MpirankError
 from mpirank.storage import hdf5
-from mpirank.storage.outputs import check_outputs
+from mpirank.storage.claims import claiming
+from mpirank.storage.reader import reading
 from mpirank.wording import counted
 
 _NUMBERS = 2**17  # 1 MiB a rank
@@ -57,15 +58,16 @@ def _ring(comm: Comm) -> Finding:
 
 def _parallel_write(comm: Comm, folder: Path) -> Finding:
     path = folder / f"mpirank-doctor-{comm.broadcast(secrets.token_hex(4))}.h5"
-    check_outputs(comm, [path])
+    with claiming(comm, [path]):
+        pass
     cleanups.append(path.unlink)
     started = time.perf_counter()
     with hdf5.create(comm, path, "dataset", {}, {"blocks": ((comm.size, _NUMBERS), np.int64)}) as write:
         write("blocks", comm.rank, _block_of(comm.rank)[None])
     seconds = time.perf_counter() - started
     other = (comm.rank + comm.size // 2) % comm.size  # likely on another host
-    with hdf5.reading(comm, path, "dataset") as (file, _):
-        intact = np.array_equal(file["blocks"][other], _block_of(other))
+    with reading(comm, path, "dataset") as file:
+        intact = np.array_equal(file.arrays["blocks"][other], _block_of(other))
     if not comm.all(intact):
         raise MpirankError(f"ranks do not read what others wrote in {folder}; use a parallel file system")
     if comm.rank == 0:

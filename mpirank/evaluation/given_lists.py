@@ -12,17 +12,19 @@ from mpirank.comm.route import Route
 from mpirank.data import Dataset, Ids, Pairs, batches, offsets_of
 from mpirank.errors import InputError
 from mpirank.evaluation.scoring import Figures, Judged, judge_lists, summarise
+from mpirank.ingest.assemble.numbering import sorted_distinct
 from mpirank.ingest.cells.arrays import distinct
 from mpirank.ingest.formats.columns import usual
 from mpirank.ingest.options import ReadOptions
 from mpirank.ingest.side_tables import open_side_table, side_batches
+from mpirank.query.users import dislikes_in, rows_for
 from mpirank.storage.spreadsheets import undefuse
 from mpirank.wording import counted
 
 
 def _find(comm: Comm, ids: Ids, texts: pa.LargeStringArray) -> np.ndarray:
     """Collective. Also finds an id that our own CSV output has put an apostrophe before."""
-    indexes = ids.find(comm, texts)
+    indexes = ids.match(comm, texts)
     missing = np.flatnonzero(indexes < 0)
     indexes[missing] = ids.find(comm, undefuse(take(texts, missing)))
     return indexes
@@ -66,7 +68,9 @@ def evaluate_lists(
         comm.warn(f"the longest list has {counted(width, 'item')}, fewer than the cutoff {ks[-1]}")
     seen = Pairs.none(share.count)
     if train:
-        seen = train.pairs.fetch(comm, train.users.share, train.users.find(comm, test.users.local))
+        seen = rows_for(comm, train, test.users.local)
+        if dislikes := dislikes_in(comm, train, catalogue):
+            seen = seen.merged(rows_for(comm, dislikes, test.users.local))
 
     def judged() -> Iterator[Judged]:
         for start, stop in batches(comm, share.count, width):
@@ -103,5 +107,7 @@ def read_lists(path: Any, options: ReadOptions) -> tuple[pa.LargeStringArray, pa
         raise InputError(f"{heading.source} has no lists")
     users, items = (pa.concat_arrays([batch[role] for batch in batches]) for role in ("user", "item"))
     keys = [np.concatenate([batch[role] for batch in batches]) for role in list(roles)[2:]]
-    order = np.lexsort((*([-keys[0].astype(float)] if "score" in roles else keys), distinct(users)[1]))
+    if "score" in roles:  # of equal scores, trec_eval puts the greatest id first
+        keys = [-sorted_distinct(items, numeric=False)[1], -keys[0].astype(float)]
+    order = np.lexsort((*keys, distinct(users)[1]))
     return take(users, order), take(items, order)

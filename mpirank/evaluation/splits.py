@@ -1,18 +1,24 @@
 """Holding out pairs. A pair is never on two sides, and no result depends on the rank count."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpirank.comm.base import Comm
-from mpirank.data import Dataset
+from mpirank.data import Dataset, Pairs
+from mpirank.data.dataset import DISLIKES
+from mpirank.data.events import events_of, pairs_of_events
 from mpirank.data.hashing import random_keys, stream
 from mpirank.data.times import format_time, parse_time
 from mpirank.errors import InputError
 from mpirank.settings import SplitRule
 
+Parts = dict[str, Pairs]  # by "training", "test" and "history"
+
 _FRACTION = 0.2
+_NEVER = np.iinfo(np.int64).max
 _PAIRS, _USERS = 3, 4  # keys of their random streams
 
 
@@ -23,35 +29,103 @@ class Split(NamedTuple):
 
 
 def split(comm: Comm, dataset: Dataset, rule: SplitRule) -> Split:
-    """Collective. Each part has only the users and items of its own pairs."""
-    pairs, about = dataset.pairs, rule.as_dict()
-    held_out = None
+    """Collective. Each part has only the users and items of its own pairs. The test set has no dislikes."""
+    about, dislikes = rule.as_dict(), dataset.aside.get(DISLIKES)
+    if rule.needs_times and dataset.origin.get("from_format_1") and dataset.origin["counts"]["merged"]:
+        raise InputError(
+            "this data set is of format 1, which adds up a pair's later events with its first, so a split by"
+            f" {rule.by} would leak them into training; prepare the log again"
+        )
     if rule.by == "time":
-        times = dataset.times()
-        cut = parse_time(rule.at) if rule.at else _cut_above(comm, times, rule.fraction or _FRACTION)
-        tested, about["cut"] = times >= cut, format_time(cut)
-        comm.say(f"cut at {about['cut']}: training has the pairs first seen before it")
+        cut = (
+            parse_time(rule.at) if rule.at else _cut_above(comm, dataset.times(), rule.fraction or _FRACTION)
+        )
+        about["cut"] = format_time(cut)
+        comm.say(f"cut at {about['cut']}: training has the events before it")
+        likes = {"training": _before(dataset.pairs, cut), "test": dataset.pairs.keep(dataset.times() >= cut)}
+        others = {"training": _before(dislikes.pairs, cut)} if dislikes else {}
     else:
-        chance = random_keys(pairs.keys() + (dataset.users.share.start << 32), stream(rule.seed, _PAIRS))
-        if rule.by == "random":
-            tested = chance >= _cut_above(comm, chance, rule.fraction or _FRACTION)
-        elif rule.by == "last":
-            tested = _last_of_each_user(dataset, (chance, dataset.times()), rule.fraction or 0)
-        else:
-            able = pairs.counts() > 1  # it takes a pair to fold a user in, and another to test
-            user_chance = random_keys(dataset.users.share.indexes(), stream(rule.seed, _USERS))
-            chosen = able & (user_chance >= _cut_above(comm, user_chance[able], rule.fraction or _FRACTION))
-            held_out = chosen.repeat(pairs.counts())
-            tested = held_out & _last_of_each_user(dataset, (chance,), _FRACTION)
+        dislikes = dislikes and _not_overruled(comm, dislikes, dataset)
+        likes, others = _RULES[rule.by](comm, dataset, dislikes, rule)
 
-    def part(name: str, kept: np.ndarray) -> Dataset:
-        if not comm.any(kept.any()):
+    def part(name: str) -> Dataset:
+        if not comm.any(len(likes[name])):
             raise InputError(f"a split by {rule.by} leaves the {name} set empty{_span(comm, dataset, rule)}")
-        return replace(dataset.keep(comm, kept), origin=dataset.origin | {"split": about | {"part": name}})
+        origin, aside = dataset.origin | {"split": about | {"part": name}}, {}
+        if dislikes and name in others and comm.any(len(others[name])):
+            aside[DISLIKES] = replace(dislikes, pairs=others[name]).compact(comm)
+        origin.pop("logs", None)
+        return replace(dataset, pairs=likes[name], origin=origin, aside=aside).compact(comm)
 
-    if held_out is None:
-        return Split(part("training", ~tested), part("test", tested), None)
-    return Split(part("training", ~held_out), part("test", tested), part("history", held_out & ~tested))
+    return Split(part("training"), part("test"), part("history") if "history" in likes else None)
+
+
+def _before(pairs: Pairs, cuts: int | np.ndarray) -> Pairs:
+    """The pairs as they were before a time, which may be one for each row."""
+    events = events_of(pairs)
+    limits = np.repeat(cuts, events.counts()) if isinstance(cuts, np.ndarray) else cuts
+    return pairs_of_events(events.keep(np.asarray(events.times) < limits))
+
+
+def _not_overruled(comm: Comm, dislikes: Dataset, likes: Dataset) -> Dataset:
+    """Collective. A like wins over a dislike of its pair, which must not stay behind when the like is held out."""
+    liked = likes.pairs.fetch(comm, likes.users.share, likes.users.find(comm, dislikes.users.local))
+    indexes = np.zeros(len(likes.items), np.int32)
+    indexes[likes.items.share.span] = dislikes.items.find(comm, likes.items.local)
+    return replace(dislikes, pairs=dislikes.pairs.without(liked.renumbered(comm.add_up(indexes))))
+
+
+def _chance(dataset: Dataset, rule: SplitRule) -> np.ndarray:
+    return random_keys(dataset.pairs.keys() + (dataset.users.share.start << 32), stream(rule.seed, _PAIRS))
+
+
+def _for_users_of(
+    comm: Comm, dislikes: Dataset, likes: Dataset, column: np.ndarray, otherwise: Any
+) -> np.ndarray:
+    """Collective. From a value for each of this rank's users of the likes, one for each user of the dislikes."""
+    rows = likes.users.find(comm, dislikes.users.local)
+    return np.where(rows >= 0, likes.users.share.fetch(comm, column, np.maximum(rows, 0)), otherwise)
+
+
+def _at_random(comm: Comm, likes: Dataset, dislikes: Dataset | None, rule: SplitRule) -> tuple[Parts, Parts]:
+    cut = _cut_above(comm, chance := _chance(likes, rule), rule.fraction or _FRACTION)
+    others = {"training": dislikes.pairs.keep(_chance(dislikes, rule) < cut)} if dislikes else {}
+    return {"training": likes.pairs.keep(chance < cut), "test": likes.pairs.keep(chance >= cut)}, others
+
+
+def _by_last(comm: Comm, likes: Dataset, dislikes: Dataset | None, rule: SplitRule) -> tuple[Parts, Parts]:
+    """Nothing that a user did after the first of their test pairs stays in training."""
+    tested = _last_of_each_user(likes, (_chance(likes, rule), likes.times()), rule.fraction or 0)
+    test, ends = likes.pairs.keep(tested), np.full(likes.pairs.user_count, _NEVER)
+    np.minimum.at(ends, test.users(), likes.times()[tested] + 1)
+    others = (
+        {"training": _before(dislikes.pairs, _for_users_of(comm, dislikes, likes, ends, _NEVER))}
+        if dislikes
+        else {}
+    )
+    return {"training": _before(likes.pairs.keep(~tested), ends), "test": test}, others
+
+
+def _by_users(comm: Comm, likes: Dataset, dislikes: Dataset | None, rule: SplitRule) -> tuple[Parts, Parts]:
+    pairs, others = likes.pairs, {}
+    able = pairs.counts() > 1  # it takes a pair to fold a user in, and another to test
+    user_chance = random_keys(likes.users.share.indexes(), stream(rule.seed, _USERS))
+    chosen = able & (user_chance >= _cut_above(comm, user_chance[able], rule.fraction or _FRACTION))
+    held_out = chosen.repeat(pairs.counts())
+    tested = held_out & _last_of_each_user(likes, (_chance(likes, rule),), _FRACTION)
+    if dislikes:
+        theirs = _for_users_of(comm, dislikes, likes, chosen, False).repeat(dislikes.pairs.counts())
+        known = _chance(dislikes, rule) < int((0.5 - _FRACTION) * 2**64)
+        others = {"training": dislikes.pairs.keep(~theirs), "history": dislikes.pairs.keep(theirs & known)}
+    masks = {"training": ~held_out, "test": tested, "history": held_out & ~tested}
+    return {name: pairs.keep(mask) for name, mask in masks.items()}, others
+
+
+_RULES: dict[Any, Callable[..., tuple[Parts, Parts]]] = {
+    "random": _at_random,
+    "last": _by_last,
+    "users": _by_users,
+}
 
 
 def sample_users(comm: Comm, dataset: Dataset, count: int, seed: int) -> Dataset:

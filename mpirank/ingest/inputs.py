@@ -1,7 +1,9 @@
-"""Wherever data is taken, it may be a prepared file, logs, a table in memory or a sparse matrix."""
+"""Wherever data is taken, it may be prepared, logs, a table in memory or a sparse matrix."""
 
+import glob
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,52 +11,70 @@ from mpirank.comm.base import Comm
 from mpirank.data import Dataset, Model
 from mpirank.errors import InputError
 from mpirank.ingest.options import ReadOptions
-from mpirank.storage.datasets import load_dataset
+from mpirank.ingest.paths import expand
+from mpirank.ingest.purpose import Purpose
+from mpirank.storage.datasets import EVERYTHING, load_dataset
 from mpirank.storage.hdf5 import is_hdf5
 
 
-def paths_of(source: Any) -> list[Path] | None:
-    """The source as a list of paths, or None if it is in memory."""
-    names = source if isinstance(source, list | tuple) else [source]
-    are_paths = names and all(isinstance(name, str | os.PathLike) for name in names)
-    return list(map(Path, names)) if are_paths else None
+def is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def sources_in(source: Any) -> list[Any]:
+    return list(source) if isinstance(source, list | tuple) else [source]
 
 
 def files_of(*sources: Any) -> list[Path]:
-    """Every file that the sources name, with patterns expanded."""
-    paths = [path for source in sources for path in paths_of(source) or []]
-    if all(path.exists() for path in paths):
-        return paths
-    from mpirank.ingest.formats.files import expand
-
-    return expand(paths)
+    """Every file that the sources name, with patterns and folders expanded."""
+    return expand(Path(one) for source in sources for one in sources_in(source) if is_path(one))
 
 
 def is_prepared(source: Any) -> bool:
-    """Whether it is a data set or a model already, so that no reading option applies to it."""
-    return isinstance(source, Dataset | Model) or all(map(is_hdf5, paths_of(source) or [Path()]))
+    """Whether it is data sets or a model already, so that no reading option applies to it."""
+    return all(
+        isinstance(one, Dataset | Model) or (is_path(one) and is_hdf5(Path(one)))
+        for one in sources_in(source)
+    )
 
 
-def read_data(comm: Comm, source: Any, options: ReadOptions, columns: Collection[str] = ()) -> Dataset:
+def is_one_data_set(source: Any) -> bool:
+    """As opposed to several, or a pattern that may stand for several."""
+    first, *others = sources_in(source) or [None]
+    is_pattern = is_path(first) and not os.path.lexists(first) and glob.has_magic(str(first))
+    return is_prepared(first) and not (others or is_pattern)
+
+
+def read_data(
+    comm: Comm,
+    source: Any,
+    options: ReadOptions,
+    columns: Collection[str] = (),
+    purpose: Purpose | None = None,
+) -> Dataset:
     """Collective. Paths are the same on every rank; a table, a matrix or a Dataset is this rank's part.
 
-    `columns` names what is needed besides the pairs: "values", "times", or "times if any".
+    `columns` names what is wanted besides the pairs: "values", "times", and "events", which stands for all that
+    there is. It is an error if "times" is named and there are none.
     """
-    paths, wanted = paths_of(source), [column.removesuffix(" if any") for column in columns]
-    if isinstance(source, Dataset):
-        return source.with_only(wanted)
-    if paths and any(map(is_hdf5, paths)):
-        if len(paths) > 1:
-            raise InputError("give one prepared file, or any number of logs")
-        return load_dataset(comm, paths[0], wanted)
+    purpose = replace(
+        purpose or Purpose(),
+        times="needed" if "times" in columns else "if any" if "events" in columns else None,
+    )
+    if is_one_data_set(source):
+        (one,), wanted = sources_in(source), EVERYTHING if "events" in columns else columns
+        return one.with_only(wanted) if isinstance(one, Dataset) else load_dataset(comm, Path(one), wanted)
     with comm.timed("io"):
-        if comm.any(hasattr(source, "tocsr")):
-            from mpirank.ingest.assemble.matrices import read_matrix
+        if not comm.any(hasattr(source, "tocsr")):
+            from mpirank.ingest.assemble.logs import read_log
 
-            if options.given().keys() - {"min_value"}:
-                raise InputError("of the reading options, only --min-value applies to a matrix")
-            return read_matrix(comm, source, options.min_value).with_only(wanted)
-        from mpirank.ingest.assemble.logs import read_log
+            return read_log(comm, source, options, purpose).with_only(columns)
+        from mpirank.ingest.assemble.matrices import check_orientation, read_matrix
 
-        needs, tries = "times" in columns, "times if any" in columns
-        return read_log(comm, paths or source, options, need_time=needs, try_time=tries).with_only(wanted)
+        if options.given().keys() - {"min_value"}:
+            raise InputError("of the reading options, only --min-value applies to a matrix")
+        earlier = purpose.like if purpose.like and "matrix_shape" in purpose.like else {}
+        dataset = read_matrix(comm, source, options.given().get("min_value", earlier.get("min_value")))
+        if earlier:
+            check_orientation(earlier["matrix_shape"], dataset.origin["rules"]["matrix_shape"])
+        return dataset.with_only(columns)

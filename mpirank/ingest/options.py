@@ -3,6 +3,8 @@
 import io
 import math
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,7 +15,7 @@ NO_COLUMN = "none"
 MEMORY_LIMIT = "1GB"
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-_TEXT_OR_NUMBER = ("user", "item", "value", "time", "memory_limit")
+_TEXT_OR_NUMBER = ("user", "item", "value", "time", "event", "missing_id", "memory_limit")
 
 
 def _text(text: str, metavar: str) -> Any:
@@ -28,9 +30,14 @@ class ReadOptions(Settings):
 
     user: str | None = _text("The log's column of users: a name, or a position from 1.", "COL")
     item: str | None = _text("Its column of items.", "COL")
-    value: str | None = _text("Its column of ratings or counts, or none; 0 or less is dropped.", "COL|none")
+    value: str | None = _text("Its column of ratings or counts, or none.", "COL|none")
     time: str | None = _text("Its column of times, or none.", "COL|none")
-    min_value: float | None = setting(None, float, "Drop the rows with a lower value.")
+    event: str | None = _text("Its column of kinds of event, or none.", "COL|none")
+    event_weights: str | None = _text(
+        "The value of each kind, as in view=1,cart=3. Below 0 is a dislike.", "LIST"
+    )
+    missing_id: str | None = _text("An id that stands for no user, such as a shop's 0 for its guests.", "ID")
+    min_value: float | None = setting(None, float, "A row with a lower value is a dislike.")
     min_user_count: int | None = setting(None, int, "Keep users with so many items or more.", 0, 2**31 - 1)
     min_item_count: int | None = setting(None, int, "Keep items with so many users or more.", 0, 2**31 - 1)
     format: str | None = setting(None, ("table", "lists"), "lists: each line is `user item item ...`.")
@@ -48,6 +55,8 @@ class ReadOptions(Settings):
     @classmethod
     def checked(cls, values: dict[str, Any]) -> Self:
         as_text = {name: str(values[name]) for name in _TEXT_OR_NUMBER if type(values.get(name)) is int}
+        if isinstance(weights := values.get("event_weights"), Mapping):
+            as_text["event_weights"] = ",".join(f"{kind}={weight}" for kind, weight in weights.items())
         return super().checked(values | as_text)
 
     def __post_init__(self) -> None:
@@ -60,6 +69,20 @@ class ReadOptions(Settings):
         except (LookupError, ValueError):
             raise InputError(f"unknown encoding {self.encoding!r}; try utf-8, cp1252 or utf-16") from None
         self.memory_bytes()
+        self.weights()
+
+    def weights(self) -> dict[str, float]:
+        """By the kinds' names, in small letters."""
+        entries = (
+            [entry.rpartition("=") for entry in self.event_weights.split(",")] if self.event_weights else []
+        )
+        with suppress(ValueError):
+            weights = {kind.strip().casefold(): float(weight) for kind, _, weight in entries}
+            if len(weights) == len(entries) and all(kind and abs(weights[kind]) < 1e9 for kind in weights):
+                return weights
+        raise InputError(
+            f"--event-weights must give each kind one number, as in view=1,cart=3, not {self.event_weights!r}"
+        )
 
     def memory_bytes(self) -> int:
         text = (self.memory_limit or MEMORY_LIMIT).upper()

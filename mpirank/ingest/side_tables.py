@@ -37,7 +37,7 @@ def side_batches(table: Table, roles: dict[str, int], options: ReadOptions) -> I
         try:
             texts = [trimmed(id_texts(cells, role)[0]) for role, cells in zip(roles, batch[:2], strict=False)]
             for role, cells in zip(roles, texts, strict=False):
-                if role != "title" and (broken := matches(cells, r"[\r\n]")).any():
+                if table.has_quoting and role != "title" and (broken := matches(cells, r"[\r\n]")).any():
                     raise BadCell(broken.argmax(), f"the {role} holds a line break; look for a stray quote")
             kept = np.flatnonzero((lengths(texts[0]) > 0) & (lengths(texts[1]) > 0))
             found = [take(cells, kept) for cells in texts]

@@ -8,33 +8,35 @@ from mpirank.comm.base import Comm
 from mpirank.data import Dataset
 from mpirank.errors import InputError
 from mpirank.evaluation import splits
-from mpirank.ingest.inputs import is_prepared, paths_of, read_data
+from mpirank.ingest.inputs import is_one_data_set, read_data
 from mpirank.ingest.options import ReadOptions
-from mpirank.operations.inputs import check_call
+from mpirank.operations.inputs import checked_call
 from mpirank.settings import LogRecipe, SplitRule
 from mpirank.storage.exports import save_data
+from mpirank.storage.outputs import all_or_none
 from mpirank.storage.tables import write_table
 
 
 def prepare(comm: Comm, data: Any, reading: ReadOptions) -> Dataset:
-    check_call(comm, reading, [data])
-    return read_data(comm, data, reading, ["values", "times if any"])
+    with checked_call(comm, reading, [data]):
+        return read_data(comm, data, reading, ["events"])
 
 
 def prepare_file(comm: Comm, data: Any, reading: ReadOptions, output: Path) -> None:
     """Like `prepare`, but into a file, so that a log need not fit in memory."""
     from mpirank.ingest.assemble.logs import write_log
 
-    check_call(comm, reading, [data], (output, "dataset"))
-    if comm.any(is_prepared(data) or hasattr(data, "tocsr")):
-        save_data(comm, output, prepare(comm, data, reading))
-    else:
-        write_log(comm, paths_of(data) or data, reading, output)
+    with checked_call(comm, reading, [data], (output, "dataset")):
+        if comm.any(is_one_data_set(data) or hasattr(data, "tocsr")):
+            save_data(comm, output, read_data(comm, data, reading, ["events"]))
+            comm.say(f"wrote {output}")
+        else:
+            write_log(comm, data, reading, output)
 
 
 def save(comm: Comm, dataset: Dataset, output: Path, read_from: Iterable[Path]) -> None:
-    check_call(comm, None, read_from, (output, "data"))
-    save_data(comm, output, dataset)
+    with checked_call(comm, None, filter(Path.exists, read_from), (output, "data")):
+        save_data(comm, output, dataset)
 
 
 def split(
@@ -43,11 +45,13 @@ def split(
     """The training set, the test set and, by users, the history. `outputs` names a file for each, or for none."""
     if outputs and (rule.by == "users") != (len(outputs) == 3):
         raise InputError("`--by users` and --history go together")
-    check_call(comm, reading, [data], *((path, "data") for path in outputs))
-    dataset = read_data(comm, data, reading, ["values", "times" if rule.needs_times else "times if any"])
-    parts = [part for part in splits.split(comm, dataset, rule) if part]
+    with checked_call(comm, reading, [data], *((path, "data") for path in outputs)):
+        dataset = read_data(comm, data, reading, ["events"] + ["times"] * rule.needs_times)
+        parts = [part for part in splits.split(comm, dataset, rule) if part]
+        with all_or_none(comm):
+            for path, part in zip(outputs, parts, strict=False):
+                save_data(comm, path, part)
     for path, part in zip(outputs, parts, strict=False):
-        save_data(comm, path, part)
         comm.say(f"wrote {path}: {part.shape(comm)}")
     return parts
 
@@ -55,5 +59,5 @@ def split(
 def generate(comm: Comm, recipe: LogRecipe, output: Path | None) -> None:
     from mpirank.data import generator
 
-    check_call(comm, None, [], (output, "table"))
-    write_table(comm, output, generator.generate(comm, recipe))
+    with checked_call(comm, None, [], (output, "table")):
+        write_table(comm, output, generator.generate(comm, recipe))

@@ -8,9 +8,10 @@ from mpirank.arrow import texts_of
 from mpirank.comm.base import Comm
 from mpirank.errors import InputError
 from mpirank.evaluation import scoring
-from mpirank.ingest.inputs import is_prepared
+from mpirank.ingest.inputs import files_of, is_prepared
 from mpirank.ingest.options import ReadOptions
-from mpirank.operations.inputs import check_call, open_model, read_beside
+from mpirank.ingest.paths import unchanged
+from mpirank.operations.inputs import checked_call, open_model, read_beside
 
 
 def evaluate(
@@ -18,10 +19,10 @@ def evaluate(
 ) -> scoring.Figures:
     """`subject` is a model, or a file or rank 0's table of lists. For lists, `history` is the training data."""
     cutoffs = scoring.checked_ks(ks)
-    check_call(comm, reading, [subject, test, history])
-    model = open_model(comm, subject) if is_prepared(subject) else None
-    held_out = read_beside(comm, model.seen if model else None, test, reading, "test data")
-    known = read_beside(comm, model.seen if model else None, history, reading, "history")
+    with checked_call(comm, reading, [subject, test, history]):
+        model = open_model(comm, subject) if is_prepared(subject) else None
+        held_out = read_beside(comm, model.seen if model else None, test, reading, "test data")
+        known = read_beside(comm, model.seen if model else None, history, reading, "history")
     if held_out is None:
         raise InputError("there is no test data")
     if model:
@@ -30,6 +31,6 @@ def evaluate(
 
     if isinstance(subject, Path):
         comm.say(f"{subject} is not a model, so it is taken as a file of lists")
-    with comm.together():
+    with unchanged(comm, files_of(subject)), comm.together():
         users, items = read_lists(subject, reading) if comm.rank == 0 else [texts_of([])] * 2
     return evaluate_lists(comm, users, items, held_out, cutoffs, known)

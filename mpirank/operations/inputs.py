@@ -1,7 +1,7 @@
 """Checking a call before any work is done, and opening the models and the held-out data that it names."""
 
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,34 +10,52 @@ import numpy as np
 from mpirank.comm.base import Comm
 from mpirank.data import Dataset, Model
 from mpirank.errors import InputError
-from mpirank.ingest.histories import read_history
 from mpirank.ingest.inputs import files_of, is_prepared, read_data
 from mpirank.ingest.options import ReadOptions
+from mpirank.ingest.purpose import Purpose
 from mpirank.methods import METHODS
 from mpirank.settings import Settings
+from mpirank.storage.claims import claiming
 from mpirank.storage.models import load_model
 from mpirank.storage.names import check_name
-from mpirank.storage.outputs import check_outputs
+
+_TELLING_RULES = (
+    "user",
+    "item",
+    "value",
+    "min_value",
+    "rating_top",
+    "event_weights",
+    "min_user_count",
+    "min_item_count",
+)
 
 
-def check_call(
+@contextmanager
+def checked_call(
     comm: Comm,
     reading: ReadOptions | None,
     inputs: Iterable[Any],
     *outputs: tuple[Path | None, str],
     other_inputs: Iterable[Any] = (),
-) -> None:
-    """`reading` is meant for `inputs`. An output comes with its kind, as `check_name` takes it."""
-    inputs, paths = [source for source in inputs if source is not None], [path for path, _ in outputs if path]
-    if paths:
-        check_outputs(comm, paths, comm.on_first(lambda: files_of(*inputs, *other_inputs)))
-    for path, kind in outputs:
-        if path:
-            check_name(comm, path, kind)
+) -> Iterator[None]:
+    """`reading` is meant for `inputs`. An output comes with its kind, as `check_name` takes it.
+
+    No other job may write the outputs until the block ends.
+    """
+    inputs, named = (
+        [one for one in inputs if one is not None],
+        [(path, kind) for path, kind in outputs if path],
+    )
     # An option that nothing is read by would be ignored in silence.
     if reading and reading.given() and comm.all(all(map(is_prepared, inputs))):
         reason = "this data is already prepared" if inputs else "none is given"
         raise InputError(f"reading options apply to logs, and {reason}")
+    taken = comm.on_first(lambda: files_of(*inputs, *other_inputs)) if named else []
+    with claiming(comm, [path for path, _ in named], taken):
+        for path, kind in named:
+            check_name(comm, path, kind)
+        yield
 
 
 def open_model(comm: Comm, model: Model | Path) -> Model:
@@ -55,22 +73,30 @@ def read_beside(
     """The "test data", "validation data" or "history" that goes with some training data, if there is any."""
     if not comm.any(source is not None):
         return None
-    read = read_history if role == "history" else partial(read_data, columns=["values"])
-    dataset = read(comm, source, reading)
-    if training:
-        _warn_if_read_differently(comm, training, dataset, role)
+    rules = training.origin.get("rules", {}) if training else {}
+    dataset = read_data(comm, source, reading, ["values"], Purpose(like=rules, keeps_users=role == "history"))
+    # A log has been read like the training data, unless the user asked otherwise.
+    is_log = comm.all(not (is_prepared(source) or hasattr(source, "tocsr")))
+    _warn_if_read_differently(
+        comm, rules, dataset, role, ["user", "item", *reading.given()] if is_log else _TELLING_RULES
+    )
     return dataset
 
 
-def _warn_if_read_differently(comm: Comm, training: Dataset, other: Dataset, name: str) -> None:
+def _warn_if_read_differently(
+    comm: Comm, ours: dict[str, Any], other: Dataset, role: str, names: Iterable[str]
+) -> None:
     """Collective. Pairs that were read by other rules than the training data make misleading figures."""
-    ours, theirs = training.origin.get("rules", {}), other.origin.get("rules", {})
-    differing = [one for one in ours if one in theirs and str(ours[one]).lower() != str(theirs[one]).lower()]
-    if (theirs.get("user"), theirs.get("item")) == ("user", "item"):  # as `split` writes them
-        differing = [rule for rule in differing if rule not in ("user", "item", "value")]
+    theirs = other.origin.get("rules", {})
+    compared = [name for name in _TELLING_RULES if name in names and name in ours and name in theirs]
+    differing = [name for name in compared if str(ours[name]).lower() != str(theirs[name]).lower()]
+    if (theirs.get("user"), theirs.get("item")) == ("user", "item") and not any(
+        ours.get(name) in theirs.get("columns", ()) for name in ("user", "item") if name in differing
+    ):
+        differing = [name for name in differing if name not in ("user", "item", "value")]
     if "min_value" in differing and theirs["min_value"] is None and other.pairs.values is not None:
         lowest = -comm.largest(-other.pairs.values.min(initial=np.inf))
-        differing = [rule for rule in differing if rule != "min_value" or lowest < ours[rule]]
+        differing = [name for name in differing if name != "min_value" or lowest < ours[name]]
     if differing:
-        told = "; ".join(f"{rule} is {theirs[rule]}, and was {ours[rule]}" for rule in differing)
-        comm.warn(f"the {name} was read by other rules than the training data: {told}")
+        told = "; ".join(f"{name} is {theirs[name]!r}, and was {ours[name]!r}" for name in differing)
+        comm.warn(f"the {role} was read by other rules than the training data: {told}")

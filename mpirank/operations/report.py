@@ -14,7 +14,7 @@ from mpirank.errors import InputError
 from mpirank.ingest.options import ReadOptions
 from mpirank.methods import METHODS
 from mpirank.operations.data import split
-from mpirank.operations.inputs import check_call, open_model, read_beside
+from mpirank.operations.inputs import checked_call, open_model, read_beside
 from mpirank.operations.query import titles_for
 from mpirank.reporting.findings import Entry, Findings, examine
 from mpirank.reporting.page import render
@@ -39,15 +39,15 @@ def report(
     k = check_number("k", k, int, 1, 2**31)
     if not named:
         raise InputError("a report needs at least one model")
-    check_call(comm, reading, [test, history, titles], (output, "page"), other_inputs=named.values())
-    with comm.each_message_once():
-        opened = [open_model(comm, model) for model in named.values()]
-        titled = (titles_for(comm, model, titles, title_column, reading) for model in opened)
-        entries = list(map(Entry, named, opened, titled))
-        held_out = read_beside(comm, opened[0].seen, test, reading, "test data")
-        folded = read_beside(comm, opened[0].seen, history, reading, "history")
-        findings = examine(comm, entries, held_out, folded, k)
-    write_text(comm, output, lambda: render(findings))
+    with checked_call(comm, reading, [test, history, titles], (output, "page"), other_inputs=named.values()):
+        with comm.each_message_once():
+            opened = [open_model(comm, model) for model in named.values()]
+            titled = (titles_for(comm, model, titles, title_column, reading) for model in opened)
+            entries = list(map(Entry, named, opened, titled))
+            held_out = read_beside(comm, opened[0].seen, test, reading, "test data")
+            folded = read_beside(comm, opened[0].seen, history, reading, "history")
+            findings = examine(comm, entries, held_out, folded, k)
+        write_text(comm, output, lambda: render(findings))
     comm.say(f"wrote {output}")
     return findings
 
@@ -61,7 +61,8 @@ def _named(models: list[Model | Path]) -> dict[str, Model | Path]:
 def demo(
     comm: Comm, output: Path, progress: Callable[[Comm], AbstractContextManager[OnStep | None]]
 ) -> Findings:
-    check_call(comm, None, [], (output, "page"))
+    with checked_call(comm, None, [], (output, "page")):
+        pass  # a wrong name is refused before the training
     comm.say("generating a log with planted tastes, and holding out a fifth of it")
     training, test = split(comm, pa.concat_tables(generate(comm, LogRecipe())), SplitRule(), ReadOptions())
     comm.say(f"\ntraining on {training.shape(comm)}")

@@ -1,6 +1,7 @@
 """Training on threads, for a caller that has no MPI ranks of its own."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +18,29 @@ def _blas() -> Any:
     return ThreadpoolController()
 
 
-def one_blas_thread() -> Any:
-    """A context in which ranks do not fight for the cores, and results do not depend on their number."""
-    return _blas().limit(limits=1, user_api="blas")
+class _OneBlasThread:
+    """A context in which ranks do not fight for the cores, and results do not depend on their number.
+
+    The limit is the whole process's, so of several calls at once the first sets it and the last lifts it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._calls = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._calls:
+                self._limit = _blas().limit(limits=1, user_api="blas")
+            self._calls += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._calls -= 1
+            if not self._calls:
+                self._limit.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()
 
 
 def spread(comm: Comm, threads: int | None, work: Callable[..., T], *wholes: Any) -> list[T]:

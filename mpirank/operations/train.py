@@ -11,7 +11,7 @@ from mpirank.evaluation.metrics import cutoff_of
 from mpirank.ingest.inputs import read_data
 from mpirank.ingest.options import ReadOptions
 from mpirank.methods import METHODS
-from mpirank.operations.inputs import check_call, open_model, read_beside
+from mpirank.operations.inputs import checked_call, open_model, read_beside
 from mpirank.operations.threads import spread
 from mpirank.settings import METRIC, Settings
 from mpirank.storage.configs import read_config
@@ -19,6 +19,7 @@ from mpirank.storage.exports import export_vectors
 from mpirank.storage.models import save_model
 from mpirank.training import loop
 from mpirank.training.checkpointing import CheckpointRule
+from mpirank.wording import counted
 
 
 def train(
@@ -43,26 +44,36 @@ def train(
     cutoff_of(metric)
     if not method.refinable and comm.any(valid is not None or init is not None):
         raise InputError(f"{method.name} has no model until it ends, so --valid and --init do not apply")
-    outputs = (output, "model"), (checkpoint, "checkpoint")
-    check_call(comm, reading, [data, valid], *outputs, other_inputs=[init, config])
-    dataset = read_data(comm, data, reading, method.columns(settings))
 
     def work(rank: Comm, training: Dataset, held_out: Dataset | None, earlier: Model | None) -> Model:
         return loop.train(rank, training, settings, loop.Run(held_out, metric, earlier, checkpoints, on_step))
 
-    held_out = read_beside(comm, dataset, valid, reading, "validation data")
-    earlier = init and open_model(comm, init)
-    model = Model.join(spread(comm, threads, work, dataset, held_out, earlier), dataset)
-    if output:
-        save_model(comm, output, model)
-    if checkpoint and comm.rank == 0 and model.facts["checkpointed"]:
-        checkpoint.unlink(missing_ok=True)
+    outputs = (output, "model"), (checkpoint, "checkpoint")
+    with checked_call(comm, reading, [data, valid], *outputs, other_inputs=[init, config]):
+        dataset = read_data(comm, data, reading, method.columns(settings))
+        held_out = read_beside(comm, dataset, valid, reading, "validation data")
+        if earlier := init and open_model(comm, init):
+            _point_out_lost_users(comm, earlier, dataset)
+        model = Model.join(spread(comm, threads, work, dataset, held_out, earlier), dataset)
+        if output:
+            save_model(comm, output, model)
+        if checkpoint and comm.rank == 0 and model.facts["checkpointed"]:
+            checkpoint.unlink(missing_ok=True)
     return model
 
 
+def _point_out_lost_users(comm: Comm, earlier: Model, dataset: Dataset) -> None:
+    users = earlier.seen.users
+    if (lost := comm.total(int((dataset.users.match(comm, users.local) < 0).sum()))) > len(users) / 2:
+        comm.warn(
+            f"this data lacks {lost:,} of the earlier model's {counted(len(users), 'user')}, and the new model will not"
+            " know them: --init takes only a start from a model. To keep them, train on the earlier data too"
+        )
+
+
 def save(comm: Comm, model: Model, output: Path, read_from: Iterable[Path]) -> None:
-    check_call(comm, None, read_from, (output, "model"))
-    save_model(comm, output, model)
+    with checked_call(comm, None, filter(Path.exists, read_from), (output, "model")):
+        save_model(comm, output, model)
 
 
 def export(comm: Comm, model: Model | Path, folder: Path, read_from: Iterable[Path] = ()) -> None:
@@ -71,6 +82,8 @@ def export(comm: Comm, model: Model | Path, folder: Path, read_from: Iterable[Pa
         comm.on_first(lambda: folder.mkdir(parents=True, exist_ok=True))
     except OSError as error:
         raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
-    check_call(comm, None, [model, *read_from], (users, "table"), (items, "table"))
-    export_vectors(comm, users, items, trained)
+    with checked_call(
+        comm, None, [model, *filter(Path.exists, read_from)], (users, "table"), (items, "table")
+    ):
+        export_vectors(comm, users, items, trained)
     comm.say(f"wrote {users} and {items}")

@@ -12,7 +12,7 @@ from mpirank.evaluation.metrics import cutoff_of
 from mpirank.ingest.inputs import read_data
 from mpirank.ingest.options import ReadOptions
 from mpirank.methods import METHODS
-from mpirank.operations.inputs import check_call, read_beside
+from mpirank.operations.inputs import checked_call, read_beside
 from mpirank.operations.threads import spread
 from mpirank.settings import METRIC, TUNING_SECONDS, Settings, SplitRule, check_number
 from mpirank.tuning.search import Budget, Search, journal_of
@@ -50,15 +50,16 @@ def tune(
     if comm.any(history is not None) and not has_valid:
         raise InputError("--history goes with --valid; a split by users makes its own")
     cutoff_of(metric)
-    journal = output and journal_of(output)
-    check_call(comm, reading, [data, valid, history], (output, "config"), (journal, "journal"))
-    dataset = read_data(comm, data, reading, method.columns(pinned) + ["times"] * rule.needs_times)
 
     def search(rank: Comm, whole: Dataset, test: Dataset | None, folded: Dataset | None) -> Settings:
         split = splits.Split(whole, test, folded) if test else splits.split(rank, whole, rule)
         with rank.each_message_once():
             return Search(rank, whole, split, pinned, metric, output).run(budget)
 
-    test = read_beside(comm, dataset, valid, reading, "validation data")
-    folded = read_beside(comm, dataset, history, reading, "history")
-    return spread(comm, threads, search, dataset, test, folded)[0]
+    journal = output and journal_of(output)
+    with checked_call(comm, reading, [data, valid, history], (output, "config"), (journal, "journal")):
+        columns = method.columns(pinned) + ["times", "events"] * rule.needs_times
+        dataset = read_data(comm, data, reading, columns)
+        test = read_beside(comm, dataset, valid, reading, "validation data")
+        folded = read_beside(comm, dataset, history, reading, "history")
+        return spread(comm, threads, search, dataset, test, folded)[0]

@@ -34,15 +34,15 @@ class Ranker:
         k = min(k, len(self._model.seen.items))
         for start, stop in batches(comm, len(asked), k):
             batch = asked if stop - start == len(asked) else asked.rows(start, stop)
-            unknown = batch.sources == UNKNOWN_USER
+            unknown, barred = batch.sources == UNKNOWN_USER, batch.barred
             if not comm.any(unknown.any()):
-                yield batch, self.by_taste.top_k(comm, batch.vectors, batch.seen, k)
+                yield batch, self.by_taste.top_k(comm, batch.vectors, barred, k)
                 continue
             lists = Lists(np.empty((len(batch), k), np.int32), np.empty((len(batch), k), np.float32))
             for catalogue, vectors, chosen in (
                 (self.by_taste, batch.vectors, ~unknown),
                 (self.by_popularity, np.ones((len(batch), 1), np.float32), unknown),
             ):
-                found = catalogue.top_k(comm, vectors[chosen], batch.seen.keep_users(chosen), k)
+                found = catalogue.top_k(comm, vectors[chosen], barred.keep_users(chosen), k)
                 lists.indexes[chosen], lists.scores[chosen] = found
             yield batch, lists

@@ -33,7 +33,7 @@ class Question:
 
 def match_titles(comm: Comm, items: Ids, ids: pa.LargeStringArray, titles: pa.LargeStringArray) -> pa.Array:
     """Collective. A title, or an empty text, for this rank's share of the items, from any rank's rows."""
-    indexes = items.find(comm, ids)
+    indexes = items.match(comm, ids)
     known = np.flatnonzero(indexes >= 0)
     if not comm.total(len(known)):
         raise InputError("the table of titles names none of the model's items")
@@ -61,11 +61,14 @@ class Recommender:
         if question.about:
             asked = who.named(comm, model, question.about.texts, history)
             unknown = asked.sources == who.UNKNOWN_USER
+            unknown &= asked.disliked.counts() == 0
             if history:
-                unknown &= history.users.find(comm, asked.ids) < 0
+                unknown &= history.users.match(comm, asked.ids) < 0
             question.about.report(comm, unknown, "given the popularity list")
         else:
-            asked = who.named(comm, model, history.users.local, history) if history else who.everyone(model)
+            asked = (
+                who.named(comm, model, history.users.local, history) if history else who.everyone(comm, model)
+            )
         if keep_seen:
             asked = replace(asked, seen=Pairs.none(len(asked)))
         ids = _typed_like(comm, users, asked.ids) if question.about or history else users.typed(asked.ids)
@@ -87,6 +90,9 @@ class Recommender:
         if (user := int(users.find(comm, texts_of([user_id]))[0])) < 0:
             return None
         vector, seen = model.user_vectors[user : user + 1], model.seen.pairs.rows(user, user + 1)
+        if model.seen.aside:
+            barred = np.append(seen.items, who.everyone(comm, model).disliked.rows(user, user + 1).items)
+            seen = Pairs(np.array([0, len(barred)]), barred)
         (indexes,), (scores,) = self.ranker.by_taste.top_k(comm, vector, seen, min(k, len(items)))
         count = len(indexes) if indexes[-1] >= 0 else int(indexes.argmin())
         ranks, sources = _ranks_and_sources(count)

@@ -1,5 +1,6 @@
 """The files that go with a query: ids, and titles. Nothing here is collective."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,11 +26,20 @@ def read_ids(path: Path, options: ReadOptions) -> pa.LargeStringArray:
         raise InputError(f"{path} is a Parquet file, but text with one id a line belongs here")
     file = TextFile.at(path, options.encoding)
     file.head()  # refuses what is not text
-    lines = trimmed(texts_of(list(file.lines())))
+    lines = trimmed(
+        texts_of([line for block in file.blocks(file.mark_bytes()) for line in _lines_of(file, block)])
+    )
     if options.quotes is not False:
         inside = pc.replace_substring(pc.replace_substring_regex(lines, _QUOTED, r"\1"), '""', '"')
         lines = pc.if_else(pc.match_substring_regex(lines, _QUOTED), trimmed(inside), lines)
     return distinct(take(lines, np.flatnonzero(lengths(lines))))[0]
+
+
+def _lines_of(file: TextFile, block: bytes) -> list[str]:
+    try:
+        return re.findall(r"[^\r\n]+", block.decode())
+    except UnicodeError:
+        raise file.fault() from None
 
 
 def _title_batches(path: Any, options: ReadOptions, column: str | None) -> Iterator[dict[str, Any]]:

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from mpirank.comm.base import Comm
-from mpirank.data import Dataset, Model, Pairs
+from mpirank.data import Dataset, Ids, Model, Pairs
+from mpirank.data.dataset import DISLIKES
 from mpirank.methods import METHODS
 from mpirank.wording import counted
 
@@ -21,6 +22,7 @@ class QueryUsers:
     ids: pa.LargeStringArray
     vectors: np.ndarray
     seen: Pairs  # in the model's item indexes
+    disliked: Pairs  # likewise; none of them is in `seen`
     sources: np.ndarray  # where each vector came from; an UNKNOWN_USER has none, and gets the popularity list
 
     def __len__(self) -> int:
@@ -28,24 +30,54 @@ class QueryUsers:
 
     def rows(self, start: int, stop: int) -> "QueryUsers":
         run = slice(start, stop := min(stop, len(self)))
-        return QueryUsers(self.ids[run], self.vectors[run], self.seen.rows(start, stop), self.sources[run])
+        seen, disliked = self.seen.rows(start, stop), self.disliked.rows(start, stop)
+        return QueryUsers(self.ids[run], self.vectors[run], seen, disliked, self.sources[run])
+
+    @property
+    def barred(self) -> Pairs:
+        """What is not to be listed."""
+        return self.seen.merged(self.disliked)
 
 
-def everyone(model: Model) -> QueryUsers:
-    """Not collective. This rank's share of the model's users."""
-    users = model.seen.users
-    sources = np.full(users.share.count, TRAINED, np.int8)
-    return QueryUsers(users.local, model.user_vectors, model.seen.pairs, sources)
+def rows_for(comm: Comm, dataset: Dataset, ids: pa.LargeStringArray) -> Pairs:
+    """Collective. The pairs of the users with this rank's ids. An unknown user has none."""
+    return dataset.pairs.fetch(comm, dataset.users.share, dataset.users.match(comm, ids))
+
+
+def dislikes_in(comm: Comm, dataset: Dataset, items: Ids) -> Dataset | None:
+    """Collective. A data set's dislikes of these items, by their indexes."""
+    if (dislikes := dataset.aside.get(DISLIKES)) is None:
+        return None
+    return replace(
+        dislikes, items=items, pairs=dislikes.pairs.renumbered(items.find_all(comm, dislikes.items))
+    )
+
+
+def _disliked(comm: Comm, model: Model, ids: pa.LargeStringArray, seen: Pairs) -> Pairs:
+    """Collective. What the users with this rank's ids dislike. A like of the same item wins."""
+    if "dislikes" not in model.cache:
+        model.cache["dislikes"] = dislikes_in(comm, model.seen, model.seen.items)
+    dislikes = model.cache["dislikes"]
+    return rows_for(comm, dislikes, ids).without(seen) if dislikes else Pairs.none(len(ids))
+
+
+def everyone(comm: Comm, model: Model) -> QueryUsers:
+    """Collective. This rank's share of the model's users."""
+    if "everyone" not in model.cache:
+        ids, seen = model.seen.users.local, model.seen.pairs
+        disliked, sources = _disliked(comm, model, ids, seen), np.full(len(ids), TRAINED, np.int8)
+        model.cache["everyone"] = QueryUsers(ids, model.user_vectors, seen, disliked, sources)
+    return model.cache["everyone"]
 
 
 def named(comm: Comm, model: Model, ids: pa.LargeStringArray, history: Dataset | None = None) -> QueryUsers:
     """Collective. The users with this rank's ids. A history adds to what they have seen."""
     users = model.seen.users
     indexes = users.match(comm, ids)
-    known = indexes >= 0
     vectors = users.share.fetch(comm, model.user_vectors, np.maximum(indexes, 0))
-    sources = np.where(known, np.int8(TRAINED), np.int8(UNKNOWN_USER))
-    asked = QueryUsers(ids, vectors, model.seen.pairs.fetch(comm, users.share, indexes), sources)
+    sources = np.where(indexes >= 0, np.int8(TRAINED), np.int8(UNKNOWN_USER))
+    seen = model.seen.pairs.fetch(comm, users.share, indexes)
+    asked = QueryUsers(ids, vectors, seen, _disliked(comm, model, ids, seen), sources)
     return asked if history is None else _with_history(comm, model, asked, history)
 
 
@@ -53,15 +85,17 @@ def _with_history(comm: Comm, model: Model, asked: QueryUsers, history: Dataset)
     item_indexes = model.seen.items.find_all(comm, history.items)
     if unknown := int((item_indexes < 0).sum()):
         comm.warn(f"the history has {counted(unknown, 'unknown item')} of {len(item_indexes):,}, left out")
-    told = history.pairs.fetch(comm, history.users.share, history.users.find(comm, asked.ids))
-    told = told.renumbered(item_indexes)
-    seen = asked.seen.merged(told)
+    seen, disliked = (
+        asked.seen.merged(rows_for(comm, history, asked.ids).renumbered(item_indexes)),
+        asked.disliked,
+    )
+    if dislikes := dislikes_in(comm, history, model.seen.items):
+        disliked = disliked.merged(rows_for(comm, dislikes, asked.ids))
     # Whoever has nothing new keeps the vector that training gave them.
-    changed = seen.counts() > asked.seen.counts()
     method = METHODS[model.settings.method]
-    if not method.personal:
-        return replace(asked, seen=seen)
+    changed = (seen.counts() > asked.seen.counts()) & method.personal
     if comm.any(changed.any()):
         folded = method.trainer.fold_in(comm, model, seen.keep(changed[seen.users()]))
         asked.vectors[changed] = folded[changed]
-    return replace(asked, seen=seen, sources=np.where(changed, np.int8(FOLDED), asked.sources))
+    sources = np.where(changed, np.int8(FOLDED), asked.sources)
+    return replace(asked, seen=seen, disliked=disliked.without(seen), sources=sources)

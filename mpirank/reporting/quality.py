@@ -67,12 +67,12 @@ class ScoringSetup:
     ) -> "ScoringSetup":
         """Collective. Each band has about as many of this model's users, or of its pairs."""
         activity = Bands.of_equal_weight(comm, (history or model.seen).pairs.counts())
-        counts = model.item_arrays["counts"]
+        counts = model.seen.item_totals(comm)[model.seen.items.share.span]
         return cls(test, history, k, activity, Bands.of_equal_weight(comm, counts, counts))
 
     def score(self, comm: Comm, model: Model) -> Quality:
         """Collective. The same on every rank."""
-        means, item_bands = Means(), self.popularity.of(model.all_item_counts(comm))
+        means, item_bands = Means(), self.popularity.of(model.seen.item_totals(comm))
 
         def tallied() -> Iterator[Judged]:
             for batch in judge(comm, model, self.test, self.k, self.history):

@@ -40,7 +40,7 @@ def _named(comm: Comm, rows: Pairs, items: Ids, titles: pa.Array | None) -> list
 
 
 def held_out_items(comm: Comm, test: Dataset, users: pa.LargeStringArray) -> list[set[str]]:
-    rows = test.pairs.fetch(comm, test.users.share, test.users.find(comm, users))
+    rows = who.rows_for(comm, test, users)
     return [{item.id for item in row} for row in _named(comm, rows, test.items, None)]
 
 

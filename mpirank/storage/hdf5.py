@@ -1,4 +1,4 @@
-"""HDF5 files of which every rank reads and writes its own slice. docs/files.md gives the layout."""
+"""HDF5 files of which every rank writes its own slice. docs/files.md gives the layout."""
 
 import ctypes
 import errno
@@ -8,24 +8,24 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import h5py
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from mpirank.comm.base import Comm, pieces
-from mpirank.errors import InputError
+from mpirank.storage.checksums import Checksums
 from mpirank.storage.outputs import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUFFIXES = (".h5", ".hdf5")
 KINDS = {"dataset": "a data set", "model": "a model", "checkpoint": "a checkpoint"}
 
-File: TypeAlias = h5py.File
 Shapes = Mapping[str, tuple[tuple[int, ...], Any]]  # each array's global shape and dtype
 WriteRows = Callable[[str, int, np.ndarray], None]  # collective: an array's name, a first row, and the rows
 
-_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _ROOM_FOR_METADATA = 2**16
 _OPEN_FOR_MPIO: dict[Path, object] = {}
 
@@ -42,10 +42,15 @@ def is_hdf5(path: Path) -> bool:
     """Whether a file is, or is named as, HDF5 and so is not a log."""
     if path.suffix.lower() in SUFFIXES:
         return True
-    if not path.is_file():
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
     with path.open("rb") as file:
-        return file.read(len(_SIGNATURE)) == _SIGNATURE
+        return file.read(len(SIGNATURE)) == SIGNATURE
+
+
+def _opened_to_write(path: Path, mode: str) -> h5py.File:
+    # From 1.8 on HDF5 checksums its own structures, but for the heap of variable-length text.
+    return h5py.File(path, mode, locking=False, libver=("v108", "v108"))
 
 
 def _lay_out(path: Path, shapes: Shapes, header: str) -> dict[str, int]:
@@ -53,8 +58,8 @@ def _lay_out(path: Path, shapes: Shapes, header: str) -> dict[str, int]:
     # HDF5 recovers badly from a full disk, so find out before it does.
     path.write_bytes(bytes(len(header) + _ROOM_FOR_METADATA))
     offsets = {}
-    with h5py.File(path, "w", locking=False) as file:
-        file.attrs["metadata"] = header
+    with _opened_to_write(path, "w") as file:
+        file.attrs["metadata"] = np.bytes_(header)
         for name, (shape, dtype) in shapes.items():
             creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
@@ -109,62 +114,31 @@ def _writer(comm: Comm, path: Path, shapes: Shapes, offsets: dict[str, int]) -> 
 
 @contextmanager
 def create(
-    comm: Comm, path: Path, kind: str, metadata: dict[str, Any], shapes: Shapes
+    comm: Comm,
+    path: Path,
+    kind: str,
+    metadata: dict[str, Any],
+    shapes: Shapes,
+    as_private_as: Path | None = None,
 ) -> Iterator[WriteRows]:
-    """Collective. Make a file whose arrays the ranks then fill, in as many calls as they like."""
-    with replacing(comm, path) as partial:
+    """Collective. Make a file whose arrays the ranks then fill, each row once, in as many calls as they like."""
+    header, checksums = json.dumps(metadata | {"kind": kind}), Checksums(shapes)
+    with replacing(comm, path, as_private_as) as partial:
         with comm.timed("io"):
-            offsets = comm.on_first(lambda: _lay_out(partial, shapes, json.dumps(metadata)))
+            offsets = comm.on_first(lambda: _lay_out(partial, shapes, header))
         with _writer(comm, partial, shapes, offsets) as write:
 
             def write_rows(name: str, start: int, rows: np.ndarray) -> None:
                 with comm.timed("io"):
-                    write(name, start, np.ascontiguousarray(rows, shapes[name][1]))
+                    write(name, start, rows := np.ascontiguousarray(rows, shapes[name][1]))
+                    checksums.add(name, start, rows)
 
             yield write_rows
-        comm.barrier()
-        with comm.together():
-            if comm.rank == 0:
-                # The mark goes on last, so a file that was cut short never has it.
-                with h5py.File(partial, "r+", locking=False) as file:
-                    file.attrs.update(kind=kind, mpirank_format=FORMAT_VERSION)
+        stored = json.dumps(checksums.of_all_ranks(comm) | {"metadata": crc32(header.encode())})
 
+        def mark() -> None:
+            # The mark goes on last, so a file that was cut short never has it.
+            with _opened_to_write(partial, "r+") as file:
+                file.attrs.update(checksums=np.bytes_(stored), kind=kind, mpirank_format=FORMAT_VERSION)
 
-@contextmanager
-def reading(comm: Comm, path: Path, *kinds: str) -> Iterator[tuple[File, dict[str, Any]]]:
-    """Collective. Open a file of one of these kinds on every rank; give it and its metadata."""
-    with comm.timed("io"):
-        with comm.together():
-            file = _open(path, kinds)
-        with file:
-            try:
-                yield file, json.loads(file.attrs["metadata"])
-            except (KeyError, OSError, RuntimeError, json.JSONDecodeError) as error:
-                raise damaged(path, error) from None
-
-
-def damaged(path: Path | str, why: object) -> InputError:
-    return InputError(f"{path} is damaged ({why}); make it again")
-
-
-def _open(path: Path, kinds: tuple[str, ...]) -> File:
-    wanted = " or ".join(KINDS[kind] for kind in kinds)
-    try:
-        file = h5py.File(path, "r", locking=False)
-    except OSError as error:
-        if error.errno:
-            raise InputError(f"cannot read {path}: {os.strerror(error.errno)}") from None
-        if "truncated" in str(error):
-            raise InputError(f"{path} is truncated; copy or make it again") from None
-        raise InputError(f"{path} is not a readable HDF5 file, and {wanted} belongs here") from None
-    found, kind = file.attrs.get("mpirank_format"), file.attrs.get("kind")
-    if found is None:
-        problem = "was not written by mpirank, or its writing did not finish"
-    elif found > FORMAT_VERSION:
-        problem = f"has format {found}, which needs a newer mpirank"
-    elif kind not in kinds:
-        problem = f"is {KINDS[kind]}, but {wanted} belongs here"
-    else:
-        return file
-    file.close()
-    raise InputError(f"{path} {problem}")
+        comm.on_first(mark)

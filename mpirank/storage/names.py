@@ -7,6 +7,7 @@ from mpirank.comm.base import Comm
 from mpirank.comm.threads import alone
 from mpirank.errors import InputError
 from mpirank.storage import hdf5, tables
+from mpirank.storage.reader import reading
 from mpirank.wording import listed
 
 _SUFFIXES = {
@@ -33,8 +34,8 @@ def _check_hdf5_name(comm: Comm, path: Path, kind: str) -> None:
         raise InputError(f"will not write {path}: {hdf5.KINDS[kind]} is an HDF5 file, so end its name in .h5")
     found = kind
     if comm.rank == 0 and path.is_file():
-        with suppress(InputError), hdf5.reading(alone(), path, *hdf5.KINDS) as (file, _):
-            found = file.attrs["kind"]
+        with suppress(InputError), reading(alone(), path, *hdf5.KINDS) as file:
+            found = file.kind
     if (found := comm.broadcast(found)) != kind:
         what = f"{path}, which is {hdf5.KINDS[found]}, by {hdf5.KINDS[kind]}"
         raise InputError(f"will not replace {what}; choose another name")

@@ -42,6 +42,7 @@ class CheckpointRule:
     every_seconds: float
     must_match: bool = False  # refuse a checkpoint of another run, where otherwise it would be replaced
     stop_on_signal: bool = False
+    model: Path | None = None  # the output, which a checkpoint is never more readable than
 
 
 class Checkpointer:
@@ -84,7 +85,7 @@ class Checkpointer:
         if not (signalled or due):
             return
         about = self._identity() | {"settings": settings.as_dict()}
-        save_checkpoint(comm, rule.path, self._dataset, state(), about)
+        save_checkpoint(comm, rule.path, self._dataset, state(), about, rule.model)
         self._last_written, self.used = time.monotonic(), True
         if signalled:
             checkpoint_wanted.clear()

@@ -76,8 +76,8 @@ def test_ids_in_any_container():
     assert model.recommend(7, k=2).equals(expected[:2])
     assert model.recommend(["7"], k=99).equals(model.recommend((7,), k=99))
     assert len(fit(scipy.sparse.csr_array(np.ones((2, 2)))).recommend(0)) == 0
-    assert model.recommend([7, "007"], k=1).select(["user", "source"]).to_pydict() == {
-        "user": ["7", "007"],
+    assert model.recommend([7, "0700"], k=1).select(["user", "source"]).to_pydict() == {
+        "user": ["7", "0700"],
         "source": ["model", "popular"],
     }
 
@@ -184,16 +184,13 @@ def test_the_rows_of_a_matrix_history_belong_to_the_users_named():
         model.recommend(history=MATRIX[[5]])
 
 
-def test_ids_that_pandas_has_respelled_are_not_taken_for_strangers(tmp_path):
+def test_ids_that_pandas_has_respelled_are_the_same_users(tmp_path):
     (log := tmp_path / "log.csv").write_text("user,item\n17850.0,a\n12583.0,b\n")
     model = fit(log)
-    for call in (
-        model.evaluate,
-        lambda frame: model.recommend(history=frame),
-        lambda frame: fit(frame, init=model),
-    ):
-        with pytest.raises(mpirank.InputError, match=r"'12583' is spelled '12583.0' in the model"):
-            call(pd.read_csv(log))
+    frame = pd.read_csv(log)
+    assert model.recommend(17850)["source"].to_pylist() == ["model"]
+    assert model.recommend(history=frame)["source"].to_pylist() == ["model"] * 2
+    assert model.evaluate(frame.assign(item=["b", "a"]))["unknown_users"] == 0
 
 
 def test_default_factors_leave_a_tiny_svd_something_to_say():

@@ -93,11 +93,13 @@ def test_lists_follow_the_file_of_users_with_filters_and_titles(work):
     assert sorted(row["id"] + row["neighbor"] for row in rows) == ["i1i3", "i2i1", "i2i3", "i3i1"]
 
 
-def test_other_reading_rules_for_the_test_log_are_pointed_out(tmp_path):
+def test_a_test_log_is_read_by_the_model_s_rules_and_other_rules_are_pointed_out(tmp_path):
     (tmp_path / "a.csv").write_text("user,item,rating\na,x,5\nb,y,5\nb,z,1\n")
     (tmp_path / "b.csv").write_text("user,item,rating\na,y,1\n")
     mpirank.Popular().fit(tmp_path / "a.csv", min_value=4).save(tmp_path / "model.h5")
-    assert "min_value is None, and was 4" in run_mpirank("evaluate", "model.h5", "b.csv", cwd=tmp_path).stderr
+    assert "no pair is left" in run_mpirank("evaluate", "model.h5", "b.csv", cwd=tmp_path, status=2).stderr
+    mpirank.prepare(tmp_path / "b.csv", tmp_path / "b.h5")
+    assert "min_value is None, and was 4" in run_mpirank("evaluate", "model.h5", "b.h5", cwd=tmp_path).stderr
 
 
 @pytest.mark.parametrize(

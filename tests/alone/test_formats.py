@@ -4,6 +4,7 @@ import csv
 import shutil
 from pathlib import Path
 
+import h5py
 import pyarrow as pa
 import pytest
 
@@ -24,10 +25,12 @@ def rows_of(path):
 @pytest.mark.parametrize("samples", VERSIONS, ids=lambda path: path.name)
 class TestSamples:
     def test_the_data_set(self, samples):
-        expected = {
-            (row["user"], row["item"]): (float(row["value"]), int(row["time"]) * 10**6)
-            for row in rows_of(samples / "log.csv")
-        }
+        expected = {}
+        for row in rows_of(samples / "log.csv"):
+            pair, value, time = (row["user"], row["item"]), float(row["value"]), int(row["time"]) * 10**6
+            if value > 0:
+                earlier = expected.get(pair, (0, time))
+                expected[pair] = earlier[0] + value, min(earlier[1], time)
         assert named_pairs(alone(), load_dataset(alone(), samples / "data.h5")) == expected
 
     @pytest.mark.parametrize("method", ["bpr", "svd", "popular"])
@@ -45,3 +48,20 @@ class TestSamples:
         done = run_mpirank("train", method, samples / "data.h5", "-o", tmp_path / "model.h5", *flags)
         assert "resuming after" in done.stderr
         assert [path.name for path in tmp_path.iterdir()] == ["model.h5"]
+
+
+def test_format_1_is_refused_only_where_it_lacks_what_is_asked_of_it(tmp_path):
+    (new := tmp_path / "new.csv").write_text("user,item,value,time\nnewcomer,novelty,1,1800000000\n")
+    old = Path(shutil.copy(VERSIONS[0] / "data.h5", tmp_path))
+    together, afresh = (mpirank.prepare([first, new])._dataset for first in (old, VERSIONS[0] / "log.csv"))
+    assert named_pairs(alone(), together) == named_pairs(alone(), afresh)
+    mpirank.split(old, by="time")
+
+    with h5py.File(old, "r+") as file:  # as if the log had had a repeated pair
+        file.attrs["metadata"] = file.attrs["metadata"].replace('"merged": 0', '"merged": 1')
+    mpirank.split(old)[0].save(tmp_path / "part.h5")
+    for data in (old, tmp_path / "part.h5"):
+        with pytest.raises(mpirank.InputError, match=r"format 1.*prepare the log again"):
+            mpirank.split(data, by="time")
+        with pytest.raises(mpirank.InputError, match=r"format 1.*prepare its log again"):
+            mpirank.prepare([data, new])

@@ -133,3 +133,11 @@ def test_a_model_is_never_replaced_by_its_report(folder):
     assert (
         "also an input" in run_mpirank("report", folder / "svd.h5", "-o", folder / "svd.h5", status=2).stderr
     )
+
+
+def test_a_recent_popularity_model_is_banded_by_all_of_its_data(generated_log):
+    training, test = (part._dataset for part in mpirank.split(generated_log))
+    models = [train(alone(), training, PopularSettings(since=since)) for since in (None, "2024-12-20")]
+    of_all, of_recent = (examine(alone(), [Entry("", model)], test, None, 10) for model in models)
+    assert of_recent.setup.popularity == of_all.setup.popularity
+    assert max(mean for mean, _ in of_recent.models[0].quality.recall_by_popularity) < 0.9

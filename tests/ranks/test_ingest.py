@@ -8,6 +8,7 @@ from mpirank.ingest.assemble import sharing
 from mpirank.ingest.assemble.logs import read_log
 from mpirank.ingest.formats import text_files
 from mpirank.ingest.options import ReadOptions
+from mpirank.ingest.purpose import Purpose
 from mpirank.operations.data import prepare_file
 from mpirank.storage.datasets import load_dataset
 from tests.alone.ingest.reading import contents, joined_shares
@@ -30,8 +31,8 @@ def logs(comm, folder, monkeypatch):
 @pytest.mark.parametrize("core", [1, 12])
 def test_reading_and_preparing_agree_with_one_rank(comm, folder, logs, core):
     options = ReadOptions(min_value=2, min_user_count=core, memory_limit="64KB")
-    share = read_log(comm, logs, options, need_time=True)
-    whole = read_log(alone(), logs, options, need_time=True)
+    share = read_log(comm, logs, options, Purpose("needed"))
+    whole = read_log(alone(), logs, options, Purpose("needed"))
     assert contents(joined_shares(comm.allgather(share))) == contents(whole)
     assert share.origin == whole.origin
     prepare_file(comm, logs, options, folder / "data.h5")
@@ -42,8 +43,10 @@ def test_each_rank_may_bring_its_own_rows_or_none(comm):
     table = pa.table({"user": ROWS[:, 0], "item": ROWS[:, 1]})
     holders = max(1, comm.size - 1)
     own = table.take(np.arange(comm.rank, len(table), holders)) if comm.rank < holders else None
-    share = read_log(comm, own, ReadOptions())
-    assert contents(joined_shares(comm.allgather(share))) == contents(read_log(alone(), table, ReadOptions()))
+    share = read_log(comm, own, ReadOptions(), Purpose())
+    assert contents(joined_shares(comm.allgather(share))) == contents(
+        read_log(alone(), table, ReadOptions(), Purpose())
+    )
     assert share.users.integer
 
 
@@ -51,7 +54,7 @@ def test_a_bad_row_in_the_last_part_is_an_error_on_every_rank(comm, folder, logs
     with comm.together():
         if comm.rank == 0:
             with (folder / "a.csv").open("a") as file:
-                file.write("1,2,NaN,4\n")
+                file.write("1,2,good,4\n")
     with pytest.raises(InputError, match=r"a\.csv, line 2501"):
         prepare_file(comm, logs, ReadOptions(), folder / "data.h5")
     assert not (folder / "data.h5").exists()

@@ -15,10 +15,11 @@ from mpirank.errors import InputError
 from mpirank.methods.popular import PopularSettings
 from mpirank.operations.inputs import open_model
 from mpirank.storage import hdf5
+from mpirank.storage.claims import claiming
 from mpirank.storage.datasets import load_dataset, read_dataset, save_dataset
 from mpirank.storage.exports import save_data
 from mpirank.storage.models import save_model
-from mpirank.storage.outputs import check_outputs
+from mpirank.storage.reader import reading
 from mpirank.storage.tables import write_table
 from mpirank.training.loop import train
 from tests.samples import dataset_of, likes, named_pairs
@@ -61,11 +62,9 @@ def test_rows_are_written_and_read_past_2_to_the_31(comm, folder, monkeypatch):
     dataset, first = dataset_of(comm, likes(20, 10)), 2**31 - 5
     own = share.Share.of(comm, len(dataset.pairs))
     save_dataset(comm, small := folder / "small.h5", dataset)
-    with hdf5.reading(comm, small, "dataset") as (file, metadata):
-        arrays = {
-            f"{side}/{name}": array[:] for side in ("users", "items") for name, array in file[side].items()
-        }
-        arrays["pairs/offsets"] = file["pairs/offsets"][:] + first
+    with reading(comm, small, "dataset") as file:
+        arrays = {name: array[:] for name, array in file.arrays.items() if "/id_" in name}
+        arrays["pairs/offsets"], metadata = file.arrays["pairs/offsets"][:] + first, file.metadata
     shapes = {name: (array.shape, array.dtype) for name, array in arrays.items()}
     shapes["pairs/items"] = ((first + own.total,), np.dtype(np.int32))
     with hdf5.create(comm, large := folder / "large.h5", "dataset", metadata, shapes) as write:
@@ -73,8 +72,8 @@ def test_rows_are_written_and_read_past_2_to_the_31(comm, folder, monkeypatch):
             write(name, 0, array if comm.rank == 0 else array[:0])
         write("pairs/items", first + own.start, dataset.pairs.items)
     monkeypatch.setattr("mpirank.storage.datasets.check_memory", lambda *_: None)
-    with hdf5.reading(comm, large, "dataset") as (file, metadata):
-        assert named_pairs(comm, read_dataset(comm, file, metadata, [])) == named_pairs(comm, dataset)
+    with reading(comm, large, "dataset") as file:
+        assert named_pairs(comm, read_dataset(comm, file, [])) == named_pairs(comm, dataset)
 
 
 def test_wrong_files_get_one_clear_line(comm, folder):
@@ -117,11 +116,11 @@ def test_wrong_files_get_one_clear_line(comm, folder):
 def test_an_output_is_never_an_input_or_another_output(comm, folder):
     on_first_rank(comm, lambda: ((folder / "log").touch(), (folder / "link").symlink_to(folder / "log")))
     with pytest.raises(InputError, match="also an input"):
-        check_outputs(comm, [folder / "link"], [folder / "log"])
+        claiming(comm, [folder / "link"], [folder / "log"]).__enter__()
     with pytest.raises(InputError, match="another output"):
-        check_outputs(comm, [folder / "new", folder / "new"])
+        claiming(comm, [folder / "new", folder / "new"]).__enter__()
     with pytest.raises(InputError, match="No such file"):
-        check_outputs(comm, [folder / "nowhere" / "new"])
+        claiming(comm, [folder / "nowhere" / "new"]).__enter__()
 
 
 FORMULAS = ["=1+1", "+cmd|x", "-SUM(A1)", "@A(1)"]

@@ -1,59 +1,101 @@
 """The k-core: the largest part of a log in which every user and every item has enough pairs."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
 from mpirank.comm.base import Comm
-from mpirank.data import Pairs
-from mpirank.ingest.assemble.merging import RUNS
-from mpirank.ingest.assemble.spill import SpillStore
-from mpirank.ingest.options import ReadOptions
-from mpirank.storage.datasets import DatasetStream
+from mpirank.data import Pairs, offsets_of
+from mpirank.storage.datasets import DatasetStream, sizes_of
 
 
-@dataclass(frozen=True)
-class Core:
-    users: np.ndarray  # a mask over this rank's users
-    items: np.ndarray  # a mask over all items
-    pair_count: int  # on this rank
+def core_of(
+    comm: Comm, stream: DatasetStream, user_least: int, item_least: int, keeps_users: bool
+) -> list[DatasetStream]:
+    """Collective. The core, and the pairs outside it. With `keeps_users` the core has a row for every user."""
+    users, items = _find_core(comm, stream, user_least, item_least)
 
-    def cut(self, runs: Iterable[Pairs]) -> Iterator[Pairs]:
-        """The runs' pairs that are in the core, with users and items numbered afresh."""
-        new_indexes, first = np.cumsum(self.items, dtype=np.int32) - 1, 0
-        for run in runs:
-            users = self.users[first : first + run.user_count]
+    def runs_of(inside: bool) -> Iterator[Pairs]:
+        first = 0
+        for run in stream.runs():
+            yield run.keep(
+                (items[run.items] & users[first : first + run.user_count].repeat(run.counts())) == inside
+            )
             first += run.user_count
-            kept = run.keep(self.items[run.items] & np.repeat(users, run.counts()))
-            yield replace(kept, offsets=kept.offsets[np.append(True, users)], items=new_indexes[kept.items])
 
+    def part(inside: bool) -> DatasetStream:
+        active, totals = [np.zeros(0, bool)], np.zeros(len(items), np.int32)
 
-def core_of(comm: Comm, stream: DatasetStream, store: SpillStore, options: ReadOptions) -> DatasetStream:
-    """Collective. The core of a stream whose runs are still in the store."""
-    least = options.min_user_count or 1, options.min_item_count or 1
-    if least == (1, 1):
-        return stream
-    core = _find_core(comm, store, len(stream.items), *least)
-    users = stream.users.keep(comm, core.users)
-    items = stream.items.keep(comm, core.items[stream.items.share.span])
-    return replace(stream, users=users, items=items, pair_count=core.pair_count, runs=core.cut(stream.runs))
+        def tallied(run: Pairs) -> Pairs:
+            active.append((run.counts() > 0) | (keeps_users and inside))
+            totals[run.items] = 1
+            return run
+
+        with comm.together():
+            sizes = sizes_of(map(tallied, runs_of(inside)))
+        used = comm.add_up(totals) > 0
+        indexes = np.cumsum(used, dtype=np.int32) - 1
+        return replace(
+            stream,
+            users=stream.users.keep(comm, np.concatenate(active)),
+            items=stream.items.keep(comm, used[stream.items.share.span]),
+            sizes=sizes,
+            runs=lambda: (
+                run.compacted(mask, indexes) for run, mask in zip(runs_of(inside), active[1:], strict=True)
+            ),
+        )
+
+    return [part(inside=True), part(inside=False)]
 
 
 def _find_core(
-    comm: Comm, store: SpillStore, item_count: int, min_user_count: int, min_item_count: int
-) -> Core:
-    """Collective. Each round is one pass over this rank's runs."""
-    items = np.ones(item_count, bool)
-    while True:
-        users, totals = [np.zeros(0, bool)], np.zeros(item_count, np.int64)
+    comm: Comm, stream: DatasetStream, user_least: int, item_least: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Collective. Masks over this rank's users and over all the items.
+
+    Each pass over the runs keeps in memory the users who are near their limit, and follows every chain of losses
+    among those to its end. What counts as near doubles with each pass, so there are few.
+    """
+    items = np.ones(len(stream.items), bool)
+    for doublings in count():
+        users, near, totals = [np.zeros(0, bool)], [Pairs.none(0)], np.zeros(len(items), np.int32)
         with comm.together():
-            for run in store.look(RUNS):
-                pairs = Pairs(run["offsets"], run["items"]).keep(items[run["items"]])
-                users.append(pairs.counts() >= min_user_count)
-                np.add.at(totals, pairs.items[np.repeat(users[-1], pairs.counts())], 1)
-        pair_count = int(totals.sum())
-        comm.add_up(totals)
-        if not totals[totals < min_item_count].any():
-            return Core(np.concatenate(users), totals > 0, pair_count)
-        items = totals >= min_item_count
+            for run in stream.runs():
+                pairs = Pairs(run.offsets, run.items).keep(items[run.items])
+                users.append(pairs.counts() >= user_least)
+                totals += pairs.keep_users(users[-1]).item_totals(len(items))
+                near.append(pairs.keep_users(users[-1] & (pairs.counts() < user_least + 2**doublings)))
+        if not comm.add_up(totals)[totals < item_least].any():
+            break
+        offsets = offsets_of(np.concatenate([pairs.counts() for pairs in near]))
+        items = _peel(
+            comm,
+            Pairs(offsets, np.concatenate([pairs.items for pairs in near])),
+            totals,
+            user_least,
+            item_least,
+        )
+    return np.concatenate(users), totals > 0
+
+
+def _peel(comm: Comm, pairs: Pairs, totals: np.ndarray, user_least: int, item_least: int) -> np.ndarray:
+    """Collective. The items that are left once all that fall short are gone, and those of these users with them."""
+    by_item = Pairs(offsets_of(pairs.item_totals(len(totals))), pairs.users()[pairs.items.argsort()])
+    counts, left = pairs.counts(), totals >= item_least
+    items = np.flatnonzero(~left)
+    while len(items):
+        np.subtract.at(counts, users := _entries(by_item, items), 1)
+        users = np.unique(users[counts[users] < user_least])
+        counts[users] = 2**62  # so that they go only once
+        np.subtract.at(totals, items := np.concatenate(comm.allgather(_entries(pairs, users))), 1)
+        items = np.unique(items[left[items] & (totals[items] < item_least)])
+        left[items] = False
+    return left
+
+
+def _entries(pairs: Pairs, rows: np.ndarray) -> np.ndarray:
+    starts, stops = pairs.offsets[rows], pairs.offsets[rows + 1]
+    ends = np.cumsum(stops - starts)
+    return pairs.items[np.arange(ends[-1] if len(rows) else 0) + np.repeat(stops - ends, stops - starts)]

@@ -8,12 +8,11 @@ import numpy as np
 from mpirank.comm.base import Comm
 from mpirank.comm.route import Route
 from mpirank.data import Pairs, offsets_of
+from mpirank.data.events import pairs_of_events
 from mpirank.ingest.assemble.numbering import Numbering
-from mpirank.ingest.assemble.rows import ROWS
 from mpirank.ingest.assemble.spill import SpillStore
 from mpirank.ingest.cells.arrays import Columns, joined
-
-RUNS = "runs"  # the pile in the store
+from mpirank.storage.datasets import DatasetStream, sizes_of
 
 _STEP_ROWS = 2**20
 _CACHED_ROWS = 2**16  # temporary arrays of this length cost no fresh memory
@@ -22,13 +21,14 @@ _CACHED_ROWS = 2**16  # temporary arrays of this length cost no fresh memory
 def merge_rows(
     comm: Comm,
     store: SpillStore,
+    pile: str,
     users: Numbering,
     items: Numbering,
     has_values: bool,
     microseconds: Callable[[Columns], np.ndarray] | None,
     rows_at_once: int,
-) -> int:
-    """Collective. Turn the store's rows into runs of this rank's users, and count this rank's pairs."""
+) -> DatasetStream:
+    """Collective. Turn a pile of rows into runs of this rank's users, which stay in the store."""
     # A row's key is its user above its item, in few bits, which leaves room to sort the row's place with it.
     item_bits, share = len(items.ids).bit_length(), users.ids.share
     user_keys = users.indexes.astype(np.int64) << item_bits
@@ -44,7 +44,7 @@ def merge_rows(
 
     run_of_user = (np.cumsum(users.row_counts) - users.row_counts) // rows_at_once
     bounds = share.start + np.append(np.unique(run_of_user, return_index=True)[1], share.count)
-    steps = map(keyed, store.take(ROWS))
+    steps = map(keyed, store.take(pile))
     if comm.size > 1 or len(bounds) > 2:
         steps = _gathered(steps, min(rows_at_once // 2, _STEP_ROWS))  # type: ignore[assignment]
     for rows in comm.in_step(steps, nothing):
@@ -54,13 +54,19 @@ def merge_rows(
         with comm.together():
             _deal(store, rows, bounds << item_bits)
 
-    pair_count = 0
+    def merged(run: int, first: int, last: int) -> Pairs:
+        pairs = pairs_of_events(
+            _sorted(joined(list(store.take(run)) or [dict(nothing)]), item_bits, first, last)
+        )
+        store.put((pile, "runs"), pairs.arrays())
+        return pairs
+
     with comm.together():
-        for run, (first, last) in enumerate(pairwise(bounds)):
-            pairs = _merged(joined(list(store.take(run))), item_bits, int(first), int(last))
-            store.put(RUNS, {name: array for name, array in vars(pairs).items() if array is not None})
-            pair_count += len(pairs)
-    return pair_count
+        sizes = sizes_of(merged(run, *ends) for run, ends in enumerate(pairwise(bounds.tolist())))
+    columns = ("values", "times") if microseconds else ("values",)
+    return DatasetStream(
+        users.ids, items.ids, sizes, columns, lambda: map(Pairs.of_arrays, store.look((pile, "runs")))
+    )
 
 
 def _gathered(parts: Iterator[Columns], rows: int) -> Iterator[Columns]:
@@ -121,37 +127,11 @@ def _sort(rows: Columns, key_bits: int) -> None:
     packed >>= place_bits
 
 
-def _merged(rows: Columns, item_bits: int, first_user: int, last_user: int) -> Pairs:
+def _sorted(rows: Columns, item_bits: int, first_user: int, last_user: int) -> Pairs:
+    """The rows as events."""
     rows["keys"] -= first_user << item_bits
     _sort(rows, (last_user - first_user - 1).bit_length() + item_bits)
-    keys, values, times = rows["keys"], rows.get("values"), rows.get("times")
-    is_first = np.append(True, keys[1:] != keys[:-1])
-    repeats = np.flatnonzero(~is_first)
-    pair_of_repeat = repeats - np.arange(1, len(repeats) + 1)
-
-    def firsts(column: np.ndarray) -> np.ndarray:
-        return column[is_first] if len(repeats) else column
-
-    sums = np.ones(len(keys) - len(repeats), np.float32) if values is None else firsts(values)
-    if len(repeats):
-        starts = np.flatnonzero(np.diff(pair_of_repeat, prepend=-1))
-        repeated, counts = pair_of_repeat[starts], np.diff(starts, append=len(repeats)) + 1
-        members = ~is_first
-        members[repeats[starts] - 1] = True
-        sums[repeated] = counts if values is None else _sums(values[members], counts)
-    earliest = None
-    if times is not None:
-        earliest = firsts(times)
-        np.minimum.at(earliest, pair_of_repeat, times[repeats])
-    user_starts = keys.searchsorted(np.arange(last_user - first_user + 1) << item_bits)
-    items = firsts(keys.astype(np.int32))
+    offsets = rows["keys"].searchsorted(np.arange(last_user - first_user + 1) << item_bits)
+    items = rows.pop("keys").astype(np.int32)
     items &= (1 << item_bits) - 1
-    return Pairs(user_starts - repeats.searchsorted(user_starts), items, sums, earliest)
-
-
-def _sums(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The sums of runs of positive float32. Each adds from the least up, so row order changes no bit."""
-    packed = np.repeat(np.arange(len(counts)) << 32, counts) | values.view(np.int32)
-    packed.sort()
-    ordered = packed.astype(np.int32).view(np.float32)
-    return np.add.reduceat(ordered, offsets_of(counts)[:-1], dtype=np.float64)
+    return Pairs(offsets, items, rows.get("values"), rows.get("times"))

@@ -1,6 +1,7 @@
 """From each rank's own codes to sorted ids that are shared among the ranks: a sample sort."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,24 +25,28 @@ class Numbering:
     row_counts: np.ndarray  # for each id of this rank's share, its rows on all the ranks
 
 
-def number(comm: Comm, vocabulary: Vocabulary) -> Numbering:
-    """Collective."""
+def number(comm: Comm, vocabulary: Vocabulary, piles: Sequence[str]) -> dict[str, Numbering]:
+    """Collective. For each pile of rows, its own ids. They are sorted once for all."""
     vocabulary.finish()
-    rows = vocabulary.row_counts()
-    used = np.flatnonzero(rows)
+    rows = {pile: vocabulary.row_counts(pile) for pile in piles}
+    used = np.flatnonzero(sum(rows.values()))
     texts = trimmed(take(vocabulary.texts(), used))
     numeric, integer = comm.all(_are_plain_numbers(texts)), comm.all(vocabulary.integer)
 
-    own, places = sorted_distinct(texts, numeric)
-    counts = np.bincount(places, rows[used], len(own)).astype(np.int64)
-    if comm.size > 1:
-        route = Route(comm, _owners(comm, own, numeric))
-        own, arrived = sorted_distinct(route.send(own), numeric)
-        counts = np.bincount(arrived, route.send(counts), len(own)).astype(np.int64)
-    share = Share.of(comm, len(own))
-    indexes = np.zeros(len(rows), np.int32)
-    indexes[used] = route.reply(arrived + share.start)[places] if comm.size > 1 else places
-    return Numbering(Ids(own, share, numeric, integer), indexes, counts)
+    met, places = sorted_distinct(texts, numeric)
+    route = Route(comm, _owners(comm, met, numeric))
+    own, arrived = sorted_distinct(route.send(met), numeric) if comm.size > 1 else (met, np.arange(len(met)))
+
+    def numbering(row_counts: np.ndarray) -> Numbering:
+        sent = route.send(np.bincount(places, row_counts[used], len(met)).astype(np.int64))
+        counts = np.bincount(arrived, sent, len(own)).astype(np.int64)
+        kept = np.flatnonzero(counts)
+        share, indexes = Share.of(comm, len(kept)), np.zeros(len(row_counts), np.int32)
+        indexes[used] = route.reply((share.start - 1 + np.cumsum(counts > 0))[arrived])[places]
+        local = own if len(kept) == len(own) else take(own, kept)
+        return Numbering(Ids(local, share, numeric, integer), indexes, counts[kept])
+
+    return {pile: numbering(row_counts) for pile, row_counts in rows.items()}
 
 
 def _are_plain_numbers(texts: pa.LargeStringArray) -> bool:

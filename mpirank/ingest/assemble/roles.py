@@ -15,6 +15,7 @@ class Choice:
     form: str
     columns: dict[str, int]  # by role, with the user and the item first
     no_times: str | None  # why there is no column of times
+    options: ReadOptions  # what this table is read by
 
     def name(self, role: str) -> str | None:
         return self.heading.names[self.columns[role]] if role in self.columns else None
@@ -28,9 +29,7 @@ class Choice:
 def choose(table: Table, options: ReadOptions, wants_times: bool) -> Choice:
     heading = table.heading
     ids = heading.user_and_item(options)
-    found = {"value": optional_column(heading, "value", options, ids)}
-    if options.min_value is not None and found["value"] is None:
-        raise heading.doubt("--min-value needs a column of values; name it with --value")
+    found = {role: optional_column(heading, role, options, ids) for role in ("value", "event")}
     no_times = str(heading.doubt("no column of times was read; name one with --time"))
     try:
         found["time"] = optional_column(heading, "time", options, ids) if wants_times else None
@@ -39,10 +38,10 @@ def choose(table: Table, options: ReadOptions, wants_times: bool) -> Choice:
             raise
         no_times = str(error)
     columns = ids | {role: column for role, column in found.items() if column is not None}
-    return Choice(heading, table.form, columns, None if "time" in columns else no_times)
+    return Choice(heading, table.form, columns, None if "time" in columns else no_times, options)
 
 
-def agree(comm: Comm, own: list[Choice], name: str) -> list[Choice]:
+def agree(comm: Comm, own: list[Choice]) -> list[Choice]:
     """Collective. The different ways in which the log's tables are read, after saying them."""
     kinds: dict[str, Choice] = {}
     for choice in own:
@@ -52,9 +51,8 @@ def agree(comm: Comm, own: list[Choice], name: str) -> list[Choice]:
     for kind, choice in sorted(everyones, key=lambda pair: pair[1].heading.source):
         kinds.setdefault(kind, choice)
     choices = list(kinds.values())
-    if not choices:
-        raise InputError(f"{name} is empty")
-    _check_alike(choices)
+    if choices:
+        _check_alike(choices)
     for choice in choices[:5]:
         comm.say(f"reading {choice.describe()}")
     return choices

@@ -1,58 +1,74 @@
-"""The first pass: a rank's tables become rows of codes and numbers, less the rows that the rules drop."""
+"""The first pass: a rank's tables become rows of codes and numbers, on a pile of likes and one of dislikes."""
 
 from collections import Counter, deque
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from mpirank.arrow import take
+from mpirank.data.dataset import DISLIKES
 from mpirank.errors import InputError
 from mpirank.ingest.assemble.spill import SpillStore
 from mpirank.ingest.cells.arrays import BadCell, Columns, is_text
+from mpirank.ingest.cells.kinds import read_kinds
 from mpirank.ingest.cells.times import Evidence, read_times
 from mpirank.ingest.cells.values import read_numbers
 from mpirank.ingest.cells.vocabulary import Vocabulary
 from mpirank.ingest.formats.tables import Part, Table
 from mpirank.ingest.options import ReadOptions
-from mpirank.wording import counted
 
 T = TypeVar("T")
 
-ROWS = "rows"  # the pile in the store
-DROPS = {
-    "no_user": "with no user",
-    "no_item": "with no item",
-    "not_positive": "with a value of 0 or less",
-    "below_min_value": "with a value below --min-value",
-}
+LIKES, _UNSORTED = "likes", "unsorted"  # piles in the store, like DISLIKES
 _VALUE_CURE = "mend it, or choose another column with --value, or pass `--value none`"
 _BATCHES_AHEAD = 4
 _MAX_VALUE = 1e30  # so that sums fit in float32
+_TINIEST = np.finfo(np.float32).smallest_subnormal
+
+
+@dataclass(frozen=True)
+class Bar:
+    """What a row's value must reach to be a like."""
+
+    min_value: float | None = None  # as it was asked for
+    rating_top: float | None = None  # or else half of this
+
+    @property
+    def least(self) -> np.float32:
+        # Compared as values are stored, so that 3.1 in a float32 column passes --min-value 3.1.
+        with np.errstate(over="ignore"):
+            return np.float32((self.rating_top or 0) / 2 if self.min_value is None else self.min_value)
 
 
 class RowReader:
-    def __init__(
-        self, options: ReadOptions, store: SpillStore, expected_rows: int, times_required: bool
-    ) -> None:
-        self._options, self._store, self._times_required = options, store, times_required
-        self.users, self.items = Vocabulary("user", expected_rows), Vocabulary("item", expected_rows)
-        self.counts = Counter(dict.fromkeys(("rows", *DROPS), 0))
-        self.evidence = Evidence()
+    """Nothing here is collective. With `bar` None, the rows wait until `sort_rows` brings one."""
 
-    def read(self, table: Table, part: Part, roles: dict[str, int]) -> None:
+    def __init__(self, store: SpillStore, users: Vocabulary, items: Vocabulary, bar: Bar | None) -> None:
+        self._store, self.users, self.items, self._bar = store, users, items, bar
+        self.counts = Counter(
+            dict.fromkeys(("rows", "no_user", "no_item", "no_value", "zero", LIKES, DISLIKES), 0)
+        )
+        self.evidence, self.kinds, self.top_value = Evidence(), Counter[str](), 0.0
+        self.has_values = False  # rows of a table without any then get the value 1
+        self.needs_times = False
+        self.keeps_users = False  # a user counts even if none of their rows is a like
+
+    def read(self, table: Table, part: Part, roles: dict[str, int], options: ReadOptions) -> None:
         """Put a part's rows in the store. `roles` gives the columns, with the user and the item first."""
         columns, rows_before = list(dict.fromkeys(roles.values())), 0
+        self.users.refuses_line_breaks = self.items.refuses_line_breaks = table.has_quoting
         batches = table.batches(columns, part)
         with closing(batches), ThreadPoolExecutor(1) as parser, ThreadPoolExecutor(1) as coder:  # type: ignore[type-var]
             helper = coder if part.threads > 1 else None
             for batch in _ahead(batches, parser) if helper else batches:
                 cells = dict(zip(columns, batch, strict=True))
                 if len(batch[0]):
-                    self._read_batch(_Batch(table, part, rows_before, cells, roles), helper)
+                    self._read_batch(_Batch(table, part, rows_before, cells, roles, options), helper)
                 rows_before += len(batch[0])
 
     def _read_batch(self, batch: "_Batch", helper: Executor | None) -> None:
@@ -63,14 +79,18 @@ class RowReader:
             self.counts["rows"] += len(rows["users"])
             rows = self._drop(batch, rows, self.users.blank(rows["users"]), "no_user")
             rows = self._drop(batch, rows, self.items.blank(rows["items"]), "no_item")
-            if "value" in batch.roles and len(rows["users"]):
+            if self.keeps_users:
+                self.users.count_rows(LIKES, rows["users"])
+            if self.has_values and len(rows["users"]):
                 rows = self._read_values(batch, rows)
         except BadCell as bad:
             raise batch.error(bad) from None
-        self.users.count_rows(rows["users"])
-        self.items.count_rows(rows["items"])
         if len(rows["users"]):
-            self._store.put(ROWS, rows | self._read_times(batch))
+            rows |= self._read_times(batch)
+            if self._bar:
+                self._sort(rows, self._bar)
+            else:
+                self._store.put(_UNSORTED, rows)
 
     def _drop(self, batch: "_Batch", rows: Columns, dropped: np.ndarray, reason: str) -> Columns:
         if not dropped.any():
@@ -78,41 +98,81 @@ class RowReader:
         kept = np.flatnonzero(~dropped)
         self.counts[reason] += len(dropped) - len(kept)
         batch.keep(kept)
-        return {name: column.take(kept) for name, column in rows.items()}
+        return _taken(rows, kept)
 
     def _read_values(self, batch: "_Batch", rows: Columns) -> Columns:
-        values = read_numbers(batch["value"], self._options.decimal, "value", _VALUE_CURE)
-        if values.max() > _MAX_VALUE:
-            raise BadCell(values.argmax(), f"the value is above {_MAX_VALUE}; {_VALUE_CURE}")
-        # Compared as they are stored, so that 3.1 in a float32 column passes --min-value 3.1.
-        with np.errstate(over="ignore"):
-            rows["values"] = values.astype(np.float32)
-            least = np.float32(self._options.min_value or 0)
-        rows = self._drop(batch, rows, rows["values"] <= 0, "not_positive")
-        return self._drop(batch, rows, rows["values"] < least, "below_min_value")
+        """A row without a value gets NaN, unless its kind of event has a weight."""
+        values = np.ones(len(rows["users"]), np.float32)
+        if "value" in batch.roles:
+            found = read_numbers(
+                batch["value"], batch.options.decimal, "value", _VALUE_CURE, may_be_blank=True
+            )
+            top, bottom = float(np.fmax.reduce(found, initial=0)), float(np.fmin.reduce(found, initial=0))
+            if max(top, -bottom) > _MAX_VALUE:
+                raise BadCell(np.nanargmax(abs(found)), f"the value is above {_MAX_VALUE}; {_VALUE_CURE}")
+            values, self.top_value = found.astype(np.float32), max(self.top_value, top)
+        if "event" in batch.roles:
+            weights = read_kinds(batch["event"], batch.options.weights(), self.kinds)
+            sizes = np.nan_to_num(values, nan=1)
+            rejected = weights * np.where(sizes, abs(sizes), 1)
+            values = np.select([weights == 1, weights < 0], [values, rejected], weights * sizes)
+        rows["values"] = values
+        # Dropped before the times are read, which such rows often lack.
+        return self._drop(batch, rows, values == 0, "zero") if self._bar and not self._bar.least else rows
+
+    def sort_rows(self, bar: Bar) -> None:
+        for rows in self._store.take(_UNSORTED):
+            self._sort(rows, bar)
+
+    def _sort(self, rows: Columns, bar: Bar) -> None:
+        piles = {LIKES: rows}
+        if (values := rows.get("values")) is not None and not (
+            liked := values >= max(bar.least, _TINIEST)
+        ).all():
+            disliked, blank = values < bar.least, np.isnan(values)
+            self.counts["no_value"] += (blanks := int(np.count_nonzero(blank)))
+            self.counts["zero"] += len(values) - blanks - int(np.count_nonzero(liked | disliked))
+            if blanks and bar.min_value is None:
+                values[blank], liked[blank] = 1, True
+            piles = {
+                LIKES: _taken(rows, np.flatnonzero(liked)),
+                DISLIKES: _taken(rows, np.flatnonzero(disliked)),
+            }
+        for pile, own in piles.items():
+            if len(own["users"]):
+                self.counts[pile] += len(own["users"])
+                self.users.count_rows(pile, own["users"])
+                self.items.count_rows(pile, own["items"])
+                self._store.put(pile, own)
 
     def _read_times(self, batch: "_Batch") -> Columns:
         if "time" not in batch.roles or self.evidence.problem:
             return {}
         try:
             source = batch.table.heading.source
-            return read_times(batch["time"], self._options.time_format, self.evidence, source)
+            return read_times(batch["time"], batch.options.time_format, self.evidence, source)
         except BadCell as bad:
-            if self._times_required:
+            if self.needs_times:
                 raise batch.error(bad) from None
             self.evidence.problem = str(batch.error(bad))
             return {}
 
 
+def _taken(rows: Columns, places: np.ndarray) -> Columns:
+    return {name: column.take(places) for name, column in rows.items()}
+
+
+@dataclass
 class _Batch:
     """Some rows' cells, which remember where they came from as rows are dropped."""
 
-    def __init__(
-        self, table: Table, part: Part, first_row: int, cells: dict[int, pa.Array], roles: dict[str, int]
-    ) -> None:
-        self.table, self.roles = table, roles
-        self._part, self._first_row, self._cells = part, first_row, cells
-        self._kept: np.ndarray | None = None
+    table: Table
+    _part: Part
+    _first_row: int
+    _cells: dict[int, pa.Array]
+    roles: dict[str, int]
+    options: ReadOptions
+    _kept: np.ndarray | None = None
 
     def __getitem__(self, role: str) -> pa.Array:
         cells = self._cells[self.roles[role]]
@@ -126,15 +186,6 @@ class _Batch:
     def error(self, bad: BadCell) -> InputError:
         row = bad.row if self._kept is None else int(self._kept[bad.row])
         return self.table.error(self._part, self._first_row, self._cells, BadCell(row, bad.problem))
-
-
-def summary(counts: dict[str, int]) -> str:
-    phrases = {reason: f"dropped {counts[reason]:,} {text}" for reason, text in DROPS.items()}
-    phrases["merged"] = f"merged {counted(counts.get('merged', 0), 'repeat')} of a pair"
-    outside = counted(counts.get("outside_core", 0), "pair")
-    phrases["outside_core"] = f"dropped {outside} for --min-user-count and --min-item-count"
-    told = [phrase for name, phrase in phrases.items() if counts.get(name)]
-    return "; ".join([f"read {counted(counts['rows'], 'row')}", *told])
 
 
 def _ahead(items: Iterator[T], thread: Executor) -> Iterator[T]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mpirank.arrow import arrow_numbers
 from mpirank.errors import InputError
@@ -56,6 +57,8 @@ def read_times(cells: pa.Array, time_format: str | None, evidence: Evidence, sou
         raise BadCell(0, f"the time has the type {cells.type}; {_CURE}")
     if time_format and "%" in time_format:
         spellings, places = distinct(trimmed(cells))
+        if time_format.endswith("%z"):
+            spellings = pc.replace_substring_regex(spellings, "Z$", "+00")
         return {_SETTLED: _all_read(dates.by_format(spellings, time_format)[places], cells)}
     if not is_text(cells) or _is_number(cells[:1]):
         counts = _cast(cells, pa.int64())
@@ -129,6 +132,12 @@ def settle(evidence: list[Evidence], time_format: str | None) -> Callable[[Colum
         return columns[_SETTLED if _SETTLED in columns else orders[0]]
 
     return microseconds
+
+
+def order_of_dates(evidence: list[Evidence]) -> str | None:
+    """The one order of day, month and year that fits the log, if its dates tell."""
+    orders = set.intersection(*(found.orders for found in evidence))
+    return orders.pop() if len(orders) == 1 else None
 
 
 def _unit(low: float, high: float, time_format: str | None) -> str:

@@ -12,11 +12,14 @@ _WITH_DECIMAL = {
     ".": r"^[-+]?([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE][-+]?\d+)?$",
     ",": r"^[-+]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?([eE][-+]?\d+)?$",
 }
+_BLANK = r"(?i)^(|-|#?n/?a|nan|null|none|<na>|\\n)$"
 _SPACED_THOUSANDS = r"(\d)[ '’\x{a0}\x{202f}](\d{3})"
 
 
-def read_numbers(cells: pa.Array, decimal: str | None, role: str, cure: str) -> np.ndarray:
-    """The cells as finite numbers, or BadCell."""
+def read_numbers(
+    cells: pa.Array, decimal: str | None, role: str, cure: str, may_be_blank: bool = False
+) -> np.ndarray:
+    """The cells as finite numbers, or BadCell. One that may be blank, and is, gives NaN."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if pa.types.is_integer(cells.type) and not cells.null_count:
@@ -29,7 +32,10 @@ def read_numbers(cells: pa.Array, decimal: str | None, role: str, cure: str) -> 
         floats = cells.cast(pa.float64(), safe=False)
         missing = arrow_numbers(np.array([np.nan]))[0]
         found = numbers(pc.coalesce(floats, missing) if cells.null_count else floats)
-    if not (good := np.isfinite(found)).all():
+    if not (good := np.isfinite(found)).all() and may_be_blank:
+        others = np.flatnonzero(~good)
+        good[others] = matches(trimmed(take(as_text(cells) if is_text(cells) else cells, others)), _BLANK)
+    if not good.all():
         text = trimmed(cells[good.argmin() :][:1])[0].as_py()
         problem = f"{text[:40]!r} is not a finite number" if text else "is missing"
         raise BadCell(good.argmin(), f"the {role} {problem}; {cure}")

@@ -1,6 +1,9 @@
 """The ids that one rank has met, each with a code, so that a row need not keep its texts."""
 
+from collections import defaultdict
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +15,7 @@ from mpirank.ingest.cells import arrays
 from mpirank.ingest.cells.arrays import BadCell, as_text, distinct, numbers, trimmed
 
 MAX_ID_BYTES = 4096
-WORTH_COMPILING = 2_000_000  # texts to look up; for fewer, loading numba costs more than it saves
+WORTH_COMPILING = 8_000_000  # texts to look up; for fewer, loading numba costs more than it saves
 
 _STEP_ROWS = 2**16
 
@@ -21,6 +24,11 @@ def id_texts(cells: pa.Array, role: str) -> tuple[pa.LargeStringArray, bool]:
     """A column of ids of any type as text, with missing ones empty; and whether they are integers."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
+    if getattr(cells.type, "extension_name", None) == "arrow.uuid" or _is_bytes(cells.type):
+        return texts_of([_text_of_object(one) for one in cells.to_pylist()]), False
+    if pa.types.is_decimal(cells.type):
+        texts = texts_of(["" if one is None else _text_of_decimal(one) for one in cells.to_pylist()])
+        return texts, bool(arrays.matches(texts, r"^(-?\d{1,18})?$").all())
     if pa.types.is_floating(cells.type):
         floats = numbers(pc.coalesce(cells.cast(pa.float64()), arrow_numbers(np.array([np.nan]))[0]))
         missing, limit = np.isnan(floats), 2.0 ** (np.finfo(f"f{cells.type.byte_width}").nmant + 1)
@@ -38,18 +46,37 @@ def id_texts(cells: pa.Array, role: str) -> tuple[pa.LargeStringArray, bool]:
         raise BadCell(0, f"the {role} has the type {cells.type}; it must be text or an integer") from None
 
 
+def _is_bytes(kind: pa.DataType) -> bool:
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
+
+
+def _text_of_object(one: bytes | UUID | None) -> str:
+    """Bytes that are no text are written in hexadecimal."""
+    if not isinstance(one, bytes):
+        return str(one or "")
+    text = one.decode(errors="replace")
+    return text if text.isprintable() and "\ufffd" not in text else one.hex()
+
+
+def _text_of_decimal(number: Decimal) -> str:
+    text = f"{number:f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
 class Vocabulary:
     """Texts are kept as they came; those that differ only in the spaces around them merge later."""
 
-    def __init__(self, role: str, expected_rows: int = 0) -> None:
+    def __init__(self, role: str, expected_rows: int = 0, missing_id: str | None = None) -> None:
         self.role = role
+        self.refuses_line_breaks = False  # in a file with quoting they are the sign of a stray quote
+        self._missing = texts_of(["", "\\N", *([missing_id, f"{missing_id}.0"] if missing_id else [])])
         self.integer = True
         self._parts = [texts_of([])]
         self._count = 0
         self._blank_codes: list[int] = []
         self._work = expected_rows
         self._table: Any = None  # a TextTable, once there is enough work for one
-        self._rows = np.zeros(0, np.int64)
+        self._rows: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(0, np.int64))
 
     def texts(self) -> pa.LargeStringArray:
         self._parts = [pa.concat_arrays(self._parts)]
@@ -76,14 +103,15 @@ class Vocabulary:
     def blank(self, codes: np.ndarray) -> np.ndarray:
         return np.isin(codes, self._blank_codes)
 
-    def count_rows(self, codes: np.ndarray) -> None:
-        if len(self._rows) < self._count:
-            self._rows = np.concatenate([self._rows, np.zeros(self._count, np.int64)])
-        np.add.at(self._rows, codes, 1)
+    def count_rows(self, pile: str, codes: np.ndarray) -> None:
+        if len(self._rows[pile]) < self._count:
+            self._rows[pile] = np.concatenate([self._rows[pile], np.zeros(self._count, np.int64)])
+        np.add.at(self._rows[pile], codes, 1)
 
-    def row_counts(self) -> np.ndarray:
-        """For each code, the rows that were counted."""
-        return self._rows[: self._count]
+    def row_counts(self, pile: str) -> np.ndarray:
+        """For each code, the rows that were counted for a pile."""
+        self.count_rows(pile, np.zeros(0, int))
+        return self._rows[pile][: self._count]
 
     def finish(self) -> None:
         """Free what only further look-ups would need."""
@@ -118,12 +146,18 @@ class Vocabulary:
         return codes
 
     def _check(self, new: pa.LargeStringArray, first_code: int, codes: np.ndarray) -> None:
+        if not len(new):
+            return
         sizes = arrays.lengths(new)
-        self._blank_codes += (first_code + np.flatnonzero(sizes == 0)).tolist()
+        self._blank_codes += (
+            first_code + np.flatnonzero(arrays.flags(pc.is_in(new, self._missing)))
+        ).tolist()
         utf8 = (new.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
         faults = {f"is longer than the {MAX_ID_BYTES} bytes that an id may have": sizes > MAX_ID_BYTES}
-        if any(byte in utf8 for byte in (b"\n", b"\r", b"\0")):
-            faults["holds a line break or a NUL; look for a stray quote"] = arrays.matches(new, r"[\r\n\x00]")
+        if b"\0" in utf8:
+            faults["holds a NUL"] = arrays.matches(new, r"\x00")
+        if self.refuses_line_breaks and (b"\n" in utf8 or b"\r" in utf8):
+            faults["holds a line break; look for a stray quote"] = arrays.matches(new, r"[\r\n]")
         for problem, bad in faults.items():
             if bad.any():
                 text = new[int(bad.argmax())].as_py()[:40]
@@ -139,6 +173,9 @@ def _distinct_cells(cells: pa.Array, role: str) -> tuple[pa.Array, np.ndarray]:
             present[integers] = True
             return arrow_numbers(np.flatnonzero(present)), (np.cumsum(present, dtype=np.int32) - 1)[integers]
     try:
+        if isinstance(cells, pa.ExtensionArray):
+            stored, places = distinct(cells.storage)
+            return pa.ExtensionArray.from_storage(cells.type, stored), places
         return distinct(cells)
     except pa.ArrowException:
         raise BadCell(0, f"the {role} has the type {cells.type}; it must be text or an integer") from None

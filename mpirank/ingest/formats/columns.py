@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from mpirank.errors import InputError
 from mpirank.ingest.options import NO_COLUMN, ReadOptions
@@ -15,6 +16,11 @@ def _ids(nouns: str) -> set[str]:
 
 _USERS = "user customer visitor member client reviewer shopper buyer reader listener"
 _ITEMS = "item product movie book article song track game anime video recipe business stock"
+WIDE_CURE = "If it has a column for each item, give it as a row for each pair, or as a sparse matrix"
+_EVENTS = "event action behavior behaviour interaction activity feedback"
+_RATINGS = re.compile("rating$|^stars$|^overall$")
+_TIME = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|\d\d?[./]\d\d?[./]\d{4}( .*)?"
+_UNIX_TIME = r"([6-9]\d{8}|1\d{9})(\d{3}){0,3}(\.\d+)?"  # from 1989 to 2033
 
 # For each role, the usual names from the most telling to the least. Two that are equally telling are a doubt.
 _USUAL_NAMES = {
@@ -37,7 +43,11 @@ _USUAL_NAMES = {
     "time": [
         {"timestamp", "datetime", "eventtime", "eventtimestamp", "unixtime", "unixreviewtime", "ts"},
         {"date", "invoicedate", "orderdate", "purchasedate", "eventdate", "transactiondate", "tdat"},
-        {"time", "createdat", "reviewtime"},
+        {"time", "createdat", "reviewtime", "dt", "ds"},
+    ],
+    "event": [
+        {noun + end for noun in _EVENTS.split() for end in ("type", "kind", "name")},
+        set(_EVENTS.split()),
     ],
     "title": [
         {"title"},
@@ -50,6 +60,7 @@ _USUAL_NAMES = {
 }
 
 
+@lru_cache(2**12)
 def _plain(name: str) -> str:
     """`User-ID` and RecBole's `user_id:token` are both `userid`."""
     return re.sub(r":(token|float)$|[\W_]", "", name.strip().casefold())
@@ -57,9 +68,26 @@ def _plain(name: str) -> str:
 
 def usual(names: Sequence[str], role: str) -> list[int]:
     """The columns whose names speak most for a role."""
-    plain = list(map(_plain, names))
-    tiers = ([place for place, name in enumerate(plain) if name in tier] for tier in _USUAL_NAMES[role])
-    return next(filter(None, tiers), [])
+    readings = [list(map(_plain, names))]
+    if role in ("user", "item"):  # as in properties.product_id
+        readings.append([_plain(name.rpartition(".")[2]) for name in names])
+    tiers = (
+        [n for n, name in enumerate(plain) if name in tier]
+        for plain in readings
+        for tier in _USUAL_NAMES[role]
+    )
+    found = next(filter(None, tiers), [])
+    if not found and role == "time":
+        return [place for place, name in enumerate(readings[0]) if name.endswith(("timestamp", "datetime"))]
+    return found
+
+
+def is_rating(name: str | None) -> bool:
+    return bool(name and _RATINGS.search(_plain(name)))
+
+
+def looks_like_time(text: str, numbers_too: bool = True) -> bool:
+    return bool(re.fullmatch(_TIME, text) or (numbers_too and re.fullmatch(_UNIX_TIME, text)))
 
 
 def named(names: Sequence[str], wanted: str) -> list[int]:
@@ -86,16 +114,25 @@ class Heading:
     source: str
     names: tuple[str, ...]
     has_header: bool = True
+    first_row: tuple[str, ...] = ()  # of a table without a header
+    of_times: tuple[int, ...] = ()  # the columns that have the type of a timestamp
+    supplied: int = 0  # so many columns at the end come from the names of folders
 
     @staticmethod
-    def numbered(source: str, width: int) -> "Heading":
-        return Heading(source, tuple(str(place + 1) for place in range(width)), has_header=False)
+    def numbered(source: str, width: int, first_row: Sequence[str] = ()) -> "Heading":
+        return Heading(source, tuple(str(place + 1) for place in range(width)), False, tuple(first_row))
+
+    @property
+    def width(self) -> int:
+        return len(self.names) - self.supplied
 
     def find(self, role: str, wanted: str | None, flag: str, position: int | None = None) -> int | None:
         """The column that was asked for; else the one with a usual name; else, with no header, `position`."""
-        if wanted is None and not self.has_header:
-            return position if position is not None and position < len(self.names) else None
         found = usual(self.names, role) if wanted is None else named(self.names, wanted)
+        if wanted is None and not self.has_header and position is not None and position < self.width:
+            return position
+        if wanted is None and not found and role == "time":
+            found = list(self.of_times)
         if len(found) > 1:
             rivals = " and ".join(f"{self.names[place]!r} (column {place + 1})" for place in found)
             raise self.doubt(f"{rivals} could each be the {role}; choose with {flag}")
@@ -119,17 +156,19 @@ class Heading:
             raise self.doubt(
                 "cannot tell which columns are the user and the item; name them with --user and --item"
                 + " (or pass --no-header, if the first row is data)" * self.has_header
+                + f". {WIDE_CURE}" * (self.width > 12)
             )
         return {"user": user, "item": item}
 
 
 def optional_column(heading: Heading, role: str, options: ReadOptions, ids: dict[str, int]) -> int | None:
-    """The column of values or of times, if there is one."""
+    """The column of values, of times or of events, if there is one."""
     wanted = getattr(options, role)
     if wanted is not None and wanted.casefold() == NO_COLUMN:
         return None
     # The order user, item, value, time says nothing about a log that has its ids elsewhere.
-    position = {"value": 2, "time": 3}[role] if set(ids.values()) == {0, 1} else None
+    order = ["time", "value"] if any(map(looks_like_time, heading.first_row[2:3])) else ["value", "time"]
+    position = 2 + order.index(role) if set(ids.values()) == {0, 1} and role in order else None
     found = heading.find(role, wanted, f"--{role}", position)
     if found is None:
         return None
@@ -137,6 +176,6 @@ def optional_column(heading: Heading, role: str, options: ReadOptions, ids: dict
         if found in ids.values():
             raise heading.doubt(f"`--{role} {wanted}` is the column of the user or the item")
         return found
-    others = filter(None, (options.value, options.time))
+    others = filter(None, (options.value, options.time, options.event))
     claimed = [place for other in others for place in named(heading.names, other)]
     return None if found in (*ids.values(), *claimed) else found

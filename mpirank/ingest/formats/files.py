@@ -1,14 +1,14 @@
-"""Finding a log's files and telling their forms."""
+"""Telling a file's form."""
 
-import glob
 import re
 import stat
-from collections.abc import Sequence
 from pathlib import Path
 
 from mpirank.errors import InputError
 from mpirank.ingest.formats.delimited import DelimitedFile
-from mpirank.ingest.formats.line_files import JsonLinesFile, ListsFile
+from mpirank.ingest.formats.json_files import JsonFile
+from mpirank.ingest.formats.lists import ListsFile
+from mpirank.ingest.formats.partitions import with_partitions
 from mpirank.ingest.formats.tables import ParquetFile, Table
 from mpirank.ingest.formats.text_files import TextFile
 from mpirank.ingest.options import ReadOptions
@@ -22,28 +22,12 @@ _NOT_LOGS = {
 }
 
 
-def expand(patterns: Sequence[Path]) -> list[Path]:
-    """The files that some names and patterns stand for, each once. A name that exists is no pattern."""
-    found: dict[Path, Path] = {}
-    for pattern in map(Path, patterns):
-        try:
-            names = [pattern] if pattern.exists() else sorted(glob.glob(str(pattern), recursive=True))
-        except OSError as error:
-            raise InputError(f"cannot read {pattern}: {error.strerror}") from None
-        if not names:
-            reason = "no file matches" if re.search(r"[*?[]", str(pattern)) else "there is no such file"
-            raise InputError(f"cannot read {pattern}: {reason}")
-        for path in map(Path, names):
-            found.setdefault(path.resolve(), path)
-    return list(found.values())
-
-
 def first_bytes(path: Path) -> bytes:
     """How a file begins, if it is one that can be read, and more than once."""
     try:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
-            raise InputError(f"{path} is a folder; name its files, such as '{path}/*.csv'")
+            raise InputError(f"{path} is a folder, but one file belongs here")
         if not stat.S_ISREG(mode):
             raise InputError(f"{path} is a pipe or a device, which cannot be read twice; save it to a file")
         with path.open("rb") as file:
@@ -58,17 +42,22 @@ def first_bytes(path: Path) -> bytes:
 
 def open_table(path: Path, options: ReadOptions) -> Table | None:
     """The file as a table, or None if it is empty."""
+    table = _open_file(path, options)
+    return table and with_partitions(table, path)
+
+
+def _open_file(path: Path, options: ReadOptions) -> Table | None:
     if first_bytes(path).startswith(b"PAR1\x15") or path.suffix.lower() == ".parquet":
         return ParquetFile(path)
     file = TextFile.at(path, options.encoding)
+    if re.match(r'\s*\[\s*\{\s*"', file.start()):
+        return JsonFile(file, is_array=True)
     head = file.head()
     text = "".join(head).removeprefix("\ufeff").lstrip()
-    if not re.search(r"[^\s,;]", text):
+    if not re.search(r"[^\s,;]", text) or re.fullmatch(r"\[\s*\]\s*", text):
         return None
     if options.format == "lists":
         return ListsFile(file, head, options.delimiter)
-    if re.match(r'\[\s*\{\s*"', text):
-        raise InputError(f"{path} is one JSON array; write it as JSON Lines, with one object a line")
     if re.match(r'\{\s*["}]', text) or {".jsonl", ".ndjson"} & set(path.suffixes):
-        return JsonLinesFile(file, head)
+        return JsonFile(file, is_array=False)
     return DelimitedFile(file, head, options)

@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import islice
 
 from mpirank.errors import InputError
 from mpirank.ingest.formats.columns import Heading, roles_named
@@ -68,18 +70,19 @@ def settle(source: str, head: list[str], options: ReadOptions) -> Layout:
         head = ["\n", *head[1:]]
     delimiters = [options.delimiter] if options.delimiter else _DELIMITERS
     dialects = [Dialect(mark, options.quotes is not False and mark != "::") for mark in delimiters]
-    readings = {dialect: list(dialect.rows(head)) for dialect in dialects}
-    if options.header is not False:
-        for dialect, rows in readings.items():
-            header = _usual_header(rows, options)
-            # A title such as "Sales by user and item" is no header for a file that has commas.
-            if header and (
-                dialect.delimiter != " " or not _fitting(readings) or _alike(rows, len(header.cells))
-            ):
-                return Layout(dialect, Heading(source, tuple(header.cells)), header.last_line)
+    readings = cache(lambda: {dialect: list(dialect.rows(head)) for dialect in dialects})
+    for dialect in dialects if options.header is not False else ():
+        header = _usual_header(list(islice(dialect.rows(head), _MAX_TITLE_ROWS)), options)
+        # A title such as "Sales by user and item" is no header for a file that has commas.
+        if header and (
+            dialect.delimiter != " "
+            or not _fitting(readings())
+            or _alike(readings()[dialect], len(header.cells))
+        ):
+            return Layout(dialect, Heading(source, tuple(header.cells)), header.last_line)
 
-    dialect = _likeliest(source, readings)
-    rows = readings[dialect]
+    dialect = _likeliest(source, readings())
+    rows = readings()[dialect]
     start = next(place for place, row in enumerate(rows) if row.filled() > 1 or row is rows[-1])
     first, has_header = rows[start], options.header
     if has_header is None:
@@ -88,7 +91,7 @@ def settle(source: str, head: list[str], options: ReadOptions) -> Layout:
         return Layout(dialect, Heading(source, tuple(first.cells)), first.last_line)
     # A lone word above the data may be a row that lost its delimiter, so only a phrase passes for a title.
     first = next(row for row in rows if row is first or len(row.cells) > 1 or not _is_phrase(row.cells[0]))
-    return Layout(dialect, Heading.numbered(source, _usual_width(rows)[0]), first.first_line - 1)
+    return Layout(dialect, Heading.numbered(source, _usual_width(rows)[0], first.cells), first.first_line - 1)
 
 
 def _is_phrase(text: str) -> bool:
@@ -97,9 +100,9 @@ def _is_phrase(text: str) -> bool:
 
 def _usual_header(rows: list[Row], options: ReadOptions) -> Row | None:
     """The row that names the item and the user or title, if what is above it can be a title."""
-    for place, row in enumerate(rows[:_MAX_TITLE_ROWS]):
-        roles = roles_named(row.cells, options)
-        if "item" in roles and roles & {"user", "title"} and row.filled() > 1:
+    for place, row in enumerate(rows):
+        roles = roles_named(row.cells, options) if row.filled() > 1 else set()
+        if "item" in roles and roles & {"user", "title"}:
             full_rows = [above for above in rows[:place] if above.filled() >= row.filled()]
             return row if all(_is_phrase(" ".join(above.cells[:1])) for above in full_rows) else None
     return None

@@ -1,7 +1,7 @@
 """What every form of log can do, and the forms whose columns have types."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ class Table(ABC):
     heading: Heading
     form: str  # for the user to check
     divisible = False  # whether it can be read in parts
+    has_quoting = False  # whether a stray quote could join its rows
 
     @abstractmethod
     def batches(self, columns: Sequence[int], part: Part) -> Iterator[list[pa.Array]]:
@@ -44,6 +45,27 @@ class Table(ABC):
         return InputError(f"{self.place(part, first_row + bad.row, cells)}: {bad.problem}")
 
 
+def _of_times(types: Iterable[Any]) -> tuple[int, ...]:
+    return tuple(
+        place for place, kind in enumerate(types) if str(kind).lower().startswith(("timestamp", "datetime"))
+    )
+
+
+def _flattened(table: pa.Table) -> pa.Table:
+    """A field of a struct becomes a column with dots in its name."""
+    return _flattened(table.flatten()) if any(map(pa.types.is_struct, table.schema.types)) else table
+
+
+def _with_its_index(frame: Any) -> Any:
+    """A pandas table with the named levels of its index as last columns, as `groupby` leaves the ids there."""
+    if frame.ndim == 1 and frame.index.nlevels > 1:
+        frame = frame.to_frame("count" if frame.name in (None, *frame.index.names) else frame.name)
+    if frame.ndim == 1 or (list(frame.columns) == list(range(frame.shape[1])) and not frame.columns.name):
+        return frame
+    levels = [name for name in frame.index.names if isinstance(name, str) and name not in frame.columns]
+    return frame.assign(**{name: frame.index.get_level_values(name) for name in levels}) if levels else frame
+
+
 class Frame(Table):
     """A pandas, Polars or Arrow table."""
 
@@ -58,13 +80,19 @@ class Frame(Table):
                 frame = pa.RecordBatchReader.from_stream(frame).read_all()
             except pa.ArrowException as error:
                 raise InputError(f"{source} is not a table with columns: {error}") from None
+        if hasattr(frame, "iloc"):
+            frame = _with_its_index(frame)
         if not hasattr(frame, "columns"):
             raise InputError(f"{source} is a single column; a log needs users and items")
-        self._frame = frame
+        self._frame = frame = _flattened(frame) if isinstance(frame, pa.Table) else frame
         names = frame.column_names if isinstance(frame, pa.Table) else list(frame.columns)
-        unnamed = names == list(range(len(names)))
-        labels = tuple(map(str, names))
-        self.heading = Heading.numbered(source, len(names)) if unnamed else Heading(source, labels)
+        if names == list(range(len(names))):
+            self.heading = Heading.numbered(
+                source, len(names), [*map(str, frame.iloc[0, :3])] if len(frame) else ()
+            )
+        else:
+            types = frame.schema.types if isinstance(frame, pa.Table) else frame.dtypes
+            self.heading = Heading(source, tuple(map(str, names)), of_times=_of_times(types))
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -92,7 +120,8 @@ class ParquetFile(Table):
     def __init__(self, path: Path) -> None:
         self._path = path
         with self._open() as file:
-            self.heading = Heading(str(path), tuple(file.schema_arrow.names))
+            schema = _flattened(pa.Table.from_batches([], file.schema_arrow)).schema
+        self.heading = Heading(str(path), tuple(schema.names), of_times=_of_times(schema.types))
 
     def _open(self) -> Any:
         import pyarrow.parquet
@@ -115,8 +144,8 @@ class ParquetFile(Table):
             groups = list(self._groups(file, part))
             try:
                 batches = file.iter_batches(_BATCH_ROWS, groups, names, part.threads > 1) if groups else []
-                for batch in batches:
-                    yield [batch.column(name) for name in names]
+                for table in (_flattened(pa.Table.from_batches([batch])) for batch in batches):
+                    yield [whole(table[name]) for name in names]
             except (pa.ArrowException, OSError, KeyError) as error:
                 raise self._damaged(error) from None
 

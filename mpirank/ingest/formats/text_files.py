@@ -20,10 +20,11 @@ from mpirank.ingest.sql import literal
 MAX_LINE_BYTES = 2**23
 BLOCK_BYTES = 2**22
 
-_HEAD_BYTES = 2**16
+_HEAD_BYTES, _HEAD_LINES = 2**16, 300
+_NOTHING = b" \t\r\n,;" + codecs.BOM_UTF8
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _ENCODING_CURE = "name its encoding, such as `--encoding cp1252` (Excel's CSV) or `--encoding utf-16`"
-SPACES_ALONE = re.compile(rb"\n[ \t]+(?=[\r\n]|\Z)")
+EMPTY_ROW = re.compile(rb"\n[ \t,;|]+(?=[\r\n]|\Z)")
 
 
 @dataclass(frozen=True)
@@ -95,15 +96,29 @@ class TextFile:
             raise self.fault()
         return guess + line_end.end()
 
+    def start(self) -> str:
+        """The first characters, however long the first line is."""
+        with self._bytes() as stream:
+            return stream.read(_HEAD_BYTES).decode(self.encoding, "replace").removeprefix("\ufeff")
+
+    def mark_bytes(self) -> int:
+        """The length of the byte-order mark at the start of `blocks`, if there is one."""
+        with self._bytes() as stream:
+            return len(codecs.BOM_UTF8) * stream.read(4).decode(self.encoding, "replace").startswith("\ufeff")
+
     def head(self) -> list[str]:
         """The first lines, with their line ends and any byte-order mark."""
         lines: list[bytes] = []
         for block in self.blocks(size=_HEAD_BYTES):
-            lines += block.splitlines(keepends=True)
-            if sum(not line.isspace() for line in lines[-50:]) > 20:
+            lines += block.splitlines(keepends=True)[:_HEAD_LINES]
+            if len(lines) >= _HEAD_LINES or sum(not line.isspace() for line in lines[-50:]) > 20:
                 break
+        if not b"".join(lines[:_HEAD_LINES]).strip(_NOTHING) and any(
+            block.strip(_NOTHING) for block in self.blocks()
+        ):
+            raise InputError(f"{self.path} begins with {_HEAD_LINES} empty lines or more; remove them")
         try:
-            head = [line.decode() for line in lines[:300]]
+            head = [line.decode() for line in lines[:_HEAD_LINES]]
         except UnicodeError:
             raise self.fault() from None
         for number, line in enumerate(head, 1):
@@ -137,13 +152,13 @@ class TextFile:
 
     @contextmanager
     def tidy_copy(self, start: int = 0) -> Iterator["TextFile"]:
-        """The same lines in UTF-8, with one kind of line end and with no line of spaces alone."""
+        """The same lines in UTF-8, with one kind of line end and with no line of spaces or delimiters alone."""
         with tempfile.NamedTemporaryFile(prefix="mpirank-") as copy:
             cleanups.append(discard := Path(copy.name).unlink)
             try:
                 for block in self.blocks(start):
                     lines = b"\n" + block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-                    copy.write(SPACES_ALONE.sub(b"\n", lines)[1:])
+                    copy.write(EMPTY_ROW.sub(b"\n", lines)[1:])
                 copy.flush()
                 yield TextFile(Path(copy.name), "utf-8", None)
             finally:

@@ -10,6 +10,7 @@ from mpirank.data.dataset import Dataset
 from mpirank.data.pairs import Pairs, offsets_of
 from mpirank.ingest.assemble.logs import read_log
 from mpirank.ingest.options import ReadOptions
+from mpirank.ingest.purpose import Purpose
 
 
 def read(source, ranks=1, need_time=False, **options):
@@ -18,7 +19,7 @@ def read(source, ranks=1, need_time=False, **options):
     def on_rank(comm):
         paths = [source] if hasattr(source, "is_file") else source
         own = paths if isinstance(paths, list) or comm.rank == 0 else None
-        return read_log(comm, own, ReadOptions.checked(options), need_time=need_time)
+        return read_log(comm, own, ReadOptions.checked(options), Purpose("needed" if need_time else None))
 
     return joined_shares(on_threads(ranks, on_rank))
 
@@ -28,13 +29,16 @@ def joined_shares(shares):
         parts = [getattr(share, side) for share in shares]
         return replace(parts[0], local=pa.concat_arrays([part.local for part in parts]))
 
-    def column(name):
-        parts = [getattr(share.pairs, name) for share in shares]
-        return None if parts[0] is None else np.concatenate(parts)
+    def joined(parts):
+        columns = {name: [getattr(part, name) for part in parts] for name in ("items", "values", "times")}
+        arrays = {name: None if own[0] is None else np.concatenate(own) for name, own in columns.items()}
+        repeats = None if parts[0].repeats is None else joined([part.repeats for part in parts])
+        return Pairs(offsets_of(np.concatenate([part.counts() for part in parts])), **arrays, repeats=repeats)
 
-    offsets = offsets_of(np.concatenate([share.pairs.counts() for share in shares]))
-    pairs = Pairs(offsets, column("items"), column("values"), column("times"))
-    return Dataset(ids("users"), ids("items"), pairs, shares[0].origin)
+    aside = {name: joined_shares([share.aside[name] for share in shares]) for name in shares[0].aside}
+    return Dataset(
+        ids("users"), ids("items"), joined([share.pairs for share in shares]), shares[0].origin, aside
+    )
 
 
 def by_pair(dataset, column="values"):
@@ -45,5 +49,7 @@ def by_pair(dataset, column="values"):
 
 def contents(dataset):
     """All that must not depend on how a log was read, in order."""
-    arrays = [None if array is None else array.tolist() for array in vars(dataset.pairs).values()]
-    return [(ids.local.to_pylist(), ids.numeric) for ids in (dataset.users, dataset.items)], arrays
+    pairs = dataset.pairs if dataset.pairs.repeats else replace(dataset.pairs, repeats=None)
+    ids = [(ids.local.to_pylist(), ids.numeric) for ids in (dataset.users, dataset.items)]
+    arrays = {name: array.tolist() for name, array in pairs.arrays().items()}
+    return ids, arrays, {name: contents(part) for name, part in dataset.aside.items()}

@@ -22,7 +22,7 @@ from mpirank.ingest.cells import vocabulary
 from mpirank.ingest.formats import text_files
 from tests.alone.ingest.reading import by_pair, contents, read
 
-HEADER = ["user_id", "item_id", "rating", "timestamp"]
+HEADER = ["user_id", "item_id", "weight", "timestamp"]
 AWKWARD = [
     "007",
     "7",
@@ -236,6 +236,7 @@ def test_a_small_log_loads_no_heavy_library(write):
         from mpirank.comm.threads import alone
         from mpirank.ingest.assemble.logs import read_log
         from mpirank.ingest.options import ReadOptions
-        read_log(alone(), list(map(pathlib.Path, sys.argv[1:])), ReadOptions(), need_time=True)
+        from mpirank.ingest.purpose import Purpose
+        read_log(alone(), list(map(pathlib.Path, sys.argv[1:])), ReadOptions(), Purpose("needed"))
         print({"pandas", "polars", "numba"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", script, *paths], text=True) == "set()\n"

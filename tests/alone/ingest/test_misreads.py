@@ -2,13 +2,18 @@
 
 import gzip
 import os
+import re
+import tracemalloc
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from mpirank.errors import InputError
+from mpirank.ingest.cells.vocabulary import Vocabulary
 from mpirank.ingest.formats import text_files
-from mpirank.ingest.formats.files import expand
 from mpirank.ingest.options import ReadOptions
+from mpirank.ingest.paths import expand
 from tests.alone.ingest.reading import by_pair, read
 
 GOOD = "user,item,rating\n" + "".join(f"u{n},i{n},1\n" for n in range(400))
@@ -21,15 +26,14 @@ QUOTED = GOOD.replace("u1,", '"u1",')
     [
         ("a,b,1,2", "expected 3 cells separated by ',', found 4"),
         ("a,b", "expected 3 cells separated by ',', found 2"),
-        ("a,b,NaN", "the value 'NaN' is not a finite number"),
         ("a,b,inf", "the value 'inf' is not a finite number"),
         ("a,b,1e35", "the value is above"),
         ("a,b,good", "the value 'good' .* `--value none"),
-        ("a,b,", "the value is missing"),
         ('a,b,"1,234"', "the value '1,234' .* `--decimal"),
         ('a,"b,1\nc,d,1', "a stray quote"),
         ('a,"b,1\nc,"d,1', "a stray quote"),
-        ('a,"b,1\nc,d",1', "the item .* holds a line break"),
+        ('a,"b,1\nc,d",1', "a stray quote seems to swallow 1 row"),
+        ('a,"b\nc",1', "the item .* holds a line break"),
         ("a," + "b" * 5000 + ",1", "the item .* is longer than"),
         ("a,caf\udce9,1", "this is not utf-8 text.* `--encoding"),
     ],
@@ -66,8 +70,11 @@ def test_a_bad_row_is_an_error_with_its_line(write, start, row, message):
         ("\n", {}, "empty"),
         ('{"user":1,"item":2}\n\n{"user":1.10,"item":2}\n', {}, "line 3: an id must be text"),
         ('{"user":1,"item":2}\n' * 400 + '{"user":1,\n', {}, "line 401: .* JSON object"),
-        ('{"user":1,"item":2,"rating":1}\n\n{"user":1,"item":2}\n', {}, "line 3: the value is missing"),
-        ('[{"user":1,"item":2}]', {}, "JSON Lines"),
+        ('[{"user":1,"item":2},{"user":1.5,"item":2}]', {}, "object 2: an id must be text"),
+        ('[{"user":1,"item":2},{"user":1,', {}, "cannot read"),
+        ("\n" * 400 + GOOD, {}, "begins with 300 empty lines"),
+        ("user,item\n1,2\n", {"event_weights": "view=1"}, "needs a column of events"),
+        ("user,item,event,rating\n1,2,a,3\n", {"event_weights": "a=2"}, "is no rating"),
         (gzip.compress(GOOD.encode())[:-30], {}, "copy or make it again"),
         (b"PAR1\x15 and no more", {}, "not a whole Parquet file"),
         (b"PK\x03\x04", {}, "save it as CSV"),
@@ -105,6 +112,28 @@ def test_refusals(write, content, options, message):
         ('{"user":9007199254740993,"item":"b"}\n{"item":"c"}\n', {}, {("9007199254740993", "b"): 1}),
         ("user;item;value\na;b;1.234,5\na;b;1 000\n", {}, {("a", "b"): 2234.5}),
         ("user;item;value\na;b;1.234\n", {"decimal": ","}, {("a", "b"): 1234}),
+        (
+            "user,item,quantity\na,b,\na,c,n/a\na,d,NaN\na,d,2\n",
+            {},
+            {("a", "b"): 1, ("a", "c"): 1, ("a", "d"): 3},
+        ),
+        ("user,item,quantity\na,b,\na,d,2\n", {"min_value": 1}, {("a", "d"): 2}),
+        ('{"user":"a","item":"b","count":2}\n{"user":"a","item":"c"}\n', {}, {("a", "b"): 2, ("a", "c"): 1}),
+        ("user,item\n\\N,b\na,\\N\n0,0\n0.0,b\na,0\n", {"missing_id": 0}, {("a", "0"): 1}),
+        ('user,item,note\n"a",b,c\n,\nd,e,f\n', {}, {("a", "b"): 1, ("d", "e"): 1}),
+        ('user,item,note\n"a",b,"c\nd"\n,\nd,e,f\n', {}, {("a", "b"): 1, ("d", "e"): 1}),
+        ('user,item,note\nu1,i1,"good\nwell, all in all, fine"\n', {}, {("u1", "i1"): 1}),
+        ('user,item,note\nu1,i1,"good\nu2,i2,fine"\n', {"quotes": True}, {("u1", "i1"): 1}),
+        ("a,b,1700000000\n", {}, {("a", "b"): 1}),
+        ("a,b,2024-01-31,3\n", {}, {("a", "b"): 3}),
+        ('{"user":{"id":7},"of":{"a/b":{"sku":"b"}}}\n', {}, {("7", "b"): 1}),
+        ('{"user":"a","p":{"x":"b","n":2}}\n', {"item": "p.x", "value": "p.n"}, {("a", "b"): 2}),
+        (
+            '[\n {"user": "a",\n  "p": {"item": "b"}},\n {"user": "c", "p": {"item": "d"}}\n]',
+            {},
+            {("a", "b"): 1, ("c", "d"): 1},
+        ),
+        ('\ufeff[{"user":"a","item":"b"}]', {}, {("a", "b"): 1}),
         ("user,item,value\na,b,TRUE\na,c,false\n", {}, {("a", "b"): 1}),
     ],
     ids=lambda value: ascii(value)[:24],
@@ -118,7 +147,7 @@ def test_ids_keep_their_spelling_after_many_plain_integers(write):
     assert by_pair(late) == {("1", "1"): 30_000, ("007", "1e5"): 1, ("8", "1"): 1}
 
 
-def test_names_of_files_and_folders_mean_nothing(write):
+def test_a_folder_s_name_never_overrules_a_column(write):
     write('user,item\n"wrong",file\n', "user=9's/d1.csv")
     assert by_pair(read(write('user,item\n"a",b\n', "user=9's/d[1].csv"))) == {("a", "b"): 1}
 
@@ -139,8 +168,12 @@ def test_what_is_not_a_file(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(InputError, match="is a pipe"):
         read(tmp_path / "pipe", 2)
-    with pytest.raises(InputError, match="is a folder"):
-        read(tmp_path)
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(InputError, match="the folder has no data file"):
+        read(tmp_path / "empty")
+    (tmp_path / "loop").symlink_to(tmp_path / "loop")
+    with pytest.raises(InputError, match="symbolic links"):
+        read(tmp_path / "loop")
     with pytest.raises(InputError, match="no file matches"):
         expand([tmp_path / "*.csv"])
 
@@ -155,8 +188,100 @@ def test_what_is_not_a_file(tmp_path):
         {"delimiter": '"'},
         {"encoding": "base64"},
         {"memory_limit": "much"},
+        {"event_weights": "view"},
+        {"event_weights": "view=1,View=2"},
+        {"event_weights": "view=nan"},
     ],
 )
 def test_wrong_options(options):
     with pytest.raises(InputError, match=next(iter(options)).replace("_", "-")):
         ReadOptions.checked(options)
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+@pytest.mark.parametrize(("opened", "closed"), [(10, 11), (10, 70), (350, 399)])
+def test_two_stray_quotes_in_an_unused_column_swallow_no_rows(write, delimiter, opened, closed):
+    titles = {opened: '"Night side', closed: 'Long mix 12"'}
+    rows = [["user", "item", "title"]] + [[f"u{n}", f"i{n % 7}", titles.get(n, "a song")] for n in range(400)]
+    path = write("".join(delimiter.join(row) + "\n" for row in rows))
+    with pytest.raises(InputError, match=rf"line {opened + 2}: a stray quote .*--no-quotes"):
+        read(path)
+    assert len(read(path, quotes=False).pairs) == 400
+
+
+LIKED = np.random.default_rng(0).random((60, 30)) < 0.2
+PAIRS = pd.DataFrame(np.argwhere(LIKED)).assign(n=3).set_axis(range(3), axis=1)
+MOMENTS = pd.to_datetime(1.7e9 + 977 * np.arange(len(PAIRS)), unit="s")
+
+
+@pytest.mark.parametrize(
+    ("source", "found"),
+    [
+        (PAIRS.to_csv(), "users, but it is different in every row"),
+        (
+            PAIRS.sample(frac=0.8, random_state=0).to_csv(header=False),
+            "users, but it is different in every row",
+        ),
+        (
+            pd.DataFrame({0: PAIRS[0], 1: MOMENTS, 2: PAIRS[1] + 1}).to_csv(header=False, index=False),
+            "items, but it holds times",
+        ),
+        (
+            pd.DataFrame({0: MOMENTS.as_unit("ms").astype(int), 1: PAIRS[0], 2: 1}),
+            "users, but it holds times",
+        ),
+        (pd.DataFrame(LIKED * 1).rename_axis("user").to_csv(), "a row for each pair"),
+        (pd.DataFrame(np.random.default_rng(0).integers(6, size=(60, 30))), "a row for each pair"),
+        (pd.crosstab(PAIRS[0].rename("user"), PAIRS[1].rename("item")), "a row for each pair"),
+    ],
+    ids=["index", "shuffled index", "dates", "milliseconds", "wide file", "dense frame", "crosstab"],
+)
+def test_columns_that_were_guessed_are_checked(write, source, found):
+    for ranks in (1, 3):
+        with pytest.raises(InputError, match=found):
+            read(write(source) if isinstance(source, str) else source, ranks)
+
+
+def test_columns_that_were_named_are_believed(write):
+    assert len(read(write(PAIRS.to_csv(header=False)), user=1, item=2, value="none").users) == len(PAIRS)
+
+
+def test_an_id_that_stands_for_all_guests_is_pointed_out(write, caplog):
+    log = "customer,product\n" + "".join(f"{n % 20 + 1},{n % 13}\n" for n in range(120))
+    read(write(log), 2)
+    assert not caplog.text
+    read(path := write(log + "".join(f"0,{n % 13}\n" for n in range(120))), 2)
+    assert re.search(r"'0' has 50% of the rows.*missing.id.*0", caplog.text)
+    assert by_pair(read(path, missing_id="0")) == by_pair(read(write(log)))
+
+
+def test_a_log_that_spells_one_id_two_ways_is_pointed_out(write, caplog):
+    read(write("user,item\n17850.0,a\n12583,a\n17850,b\n"), 2)
+    assert "'17850' and '17850.0' are two users" in caplog.text
+
+
+@pytest.mark.parametrize("change", ["shrinks", "grows", "is replaced"])
+def test_a_log_that_changes_while_it_is_read(write, monkeypatch, change):
+    path, codes = write(GOOD), Vocabulary.codes
+
+    def changing(self, cells):
+        if change == "is replaced":
+            write(GOOD, "new").replace(path)
+        else:
+            path.write_text(GOOD[:2000] if change == "shrinks" else GOOD + "a,b,1\n")
+        return codes(self, cells)
+
+    monkeypatch.setattr(text_files, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(Vocabulary, "codes", changing)
+    with pytest.raises(InputError, match=r"log\.csv changed while it was read"):
+        read(path, 2)
+
+
+def test_a_flood_of_blank_lines_is_never_held_whole(write):
+    path = write(gzip.compress(b"user,item\n" + b"\n" * 2**26 + b"a,b\n", 1))
+    tracemalloc.start()
+    try:
+        assert by_pair(read(path)) == {("a", "b"): 1}
+        assert tracemalloc.get_traced_memory()[1] < 2**25
+    finally:
+        tracemalloc.stop()

@@ -9,6 +9,7 @@ import pytest
 from mpirank.comm.threads import alone, on_threads
 from mpirank.errors import InputError
 from mpirank.ingest.assemble import merging
+from mpirank.ingest.assemble.spill import SpillStore
 from mpirank.ingest.formats import text_files
 from mpirank.ingest.options import ReadOptions
 from mpirank.operations.data import prepare_file
@@ -45,8 +46,76 @@ def test_rows_are_filtered_before_they_merge_and_each_rule_is_counted(write):
     found = read(write("\n".join(rows)), 2, need_time=True, min_value=3)
     assert (by_pair(found), by_pair(found, "times")) == ({("a", "x"): 7}, {("a", "x"): 10 * 10**6})
     assert (len(found.users), len(found.items)) == (1, 1)
-    dropped = {"no_user": 1, "no_item": 1, "not_positive": 2, "below_min_value": 3, "outside_core": 0}
-    assert found.origin["counts"] == {"rows": 9, "merged": 1, "pairs": 1, **dropped}
+    dropped = {"no_user": 1, "no_item": 1, "no_value": 0, "zero": 0, "outside_core": 0}
+    assert found.origin["counts"] == {
+        "rows": 9,
+        "likes": 2,
+        "dislikes": 5,
+        "merged": 1,
+        "pairs": 1,
+        **dropped,
+    }
+    assert by_pair(found.aside["dislikes"]) == {("a", "x"): -8, ("b", "y"): 4, ("c", "z"): 0}
+
+
+@pytest.mark.parametrize(
+    ("column", "ratings", "options", "liked"),
+    [
+        ("rating", [1, 2, 2.5, 5], {}, [2.5, 5]),
+        ("Book-Rating", [0, 4, 5, 10], {}, [5, 10]),
+        ("stars", [1, "", 5], {}, [1, 5]),
+        ("rating", [1, 2, 5], {"min_value": 0}, [1, 2, 5]),
+        ("rating", [1, 3, 5], {"min_value": 4}, [5]),
+        ("rating", [1, 2, 7], {}, [1, 2, 7]),
+        ("quantity", [1, 2, 5], {}, [1, 2, 5]),
+        ("quantity", [-1, 2], {}, [2]),
+    ],
+)
+def test_which_values_are_likes(write, column, ratings, options, liked):
+    found = read(
+        write(f"user,item,{column}\n" + "".join(f"a,{n},{x}\n" for n, x in enumerate(ratings))), 2, **options
+    )
+    assert list(by_pair(found).values()) == liked
+    assert sum(len(part.pairs) for part in found.aside.values()) == len(ratings) - len(liked)
+
+
+@pytest.mark.parametrize(
+    ("weights", "liked"),
+    [
+        (None, {"view": 2, "addToCart": 2, "purchase": 2, "return_visit": 2, "": 2}),
+        (
+            {"View": 0, "addtocart": 3, "refund": 1},
+            {"addToCart": 6, "purchase": 2, "return_visit": 2, "": 2, "refund": 2},
+        ),
+    ],
+)
+def test_kinds_of_event(write, caplog, weights, liked):
+    rejecting = {
+        "dislike",
+        "removeFromCart",
+        "Product Removed",
+        "refund",
+        "thumbs_down",
+        "Order Cancelled",
+        "unlike",
+    }
+    kinds = [*rejecting, "view", "addToCart", "purchase", "return_visit", "", "impression"]
+    caplog.set_level(logging.INFO, "mpirank")
+    found = read(
+        write("user,item,event_type,quantity\n" + "".join(f"a,i{kind},{kind},2\n" for kind in kinds)),
+        2,
+        event_weights=weights,
+    )
+    assert by_pair(found) == {("a", f"i{kind}"): value for kind, value in liked.items()}
+    assert {item[1:] for _, item in by_pair(found.aside["dislikes"])} == rejecting - liked.keys()
+    assert "'dislike' 1 (dislikes)" in caplog.text
+    assert "'impression' 1 (dropped)" in caplog.text
+    assert len(read(write("user,item,event\na,b,dislike\n"), event="none").pairs) == 1
+
+
+def test_a_weight_for_a_kind_that_is_not_there_is_pointed_out(write, caplog):
+    read(write("user,item,event\na,b,purchase\n"), event_weights="purchse=5")
+    assert "'purchse', which no row here has" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -89,6 +158,17 @@ def test_the_core_is_that_of_a_plain_loop(write, ranks):
     assert rounds > 2
     assert by_pair(found) == pairs
     assert (len(found.users), len(found.items)) == (len(users), len(items))
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_chain_that_unravels_link_by_link_takes_few_passes(write, monkeypatch, ranks):
+    passes, look = [], SpillStore.look
+    monkeypatch.setattr(SpillStore, "look", lambda *arguments: passes.append(1) or look(*arguments))
+    chain = [f"u{n},i{n + step}\n" for n in range(500) for step in (0, 1)]
+    found = read(write("".join([*chain, "a,x\na,y\nb,x\nb,y\n"])), ranks, min_user_count=2, min_item_count=2)
+    assert sorted(by_pair(found)) == [("a", "x"), ("a", "y"), ("b", "x"), ("b", "y")]
+    assert len(found.aside["outside_core"].pairs) == 1000
+    assert len(passes) <= 6 * ranks
 
 
 def test_keys_too_wide_to_pack_still_sort():

@@ -1,6 +1,7 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import pytrec_eval
 
 from mpirank.errors import InputError
 from mpirank.evaluation.given_lists import read_lists
@@ -71,3 +72,18 @@ def test_lists_in_parquet(tmp_path):
 def test_lists_that_have_no_order(write, content, message):
     with pytest.raises(InputError, match=message):
         read_lists(write(content), ReadOptions())
+
+
+def test_equal_scores_are_ordered_as_trec_eval_orders_them(write):
+    items = ["b", "10", "é", "9", "a"]
+    ordered = [
+        item
+        for _, item in pairs(
+            read_lists(write("user,item,score\n" + "".join(f"u,{item},1\n" for item in items)), ReadOptions())
+        )
+    ]
+    for item in items:
+        judge = pytrec_eval.RelevanceEvaluator({"u": {item: 1}}, {"recip_rank"})
+        assert judge.evaluate({"u": dict.fromkeys(items, 1.0)})["u"]["recip_rank"] == pytest.approx(
+            1 / (ordered.index(item) + 1)
+        )

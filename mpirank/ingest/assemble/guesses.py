@@ -1,0 +1,97 @@
+"""One look at what was read, for the signs of a misread. Every function is collective."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mpirank.arrow import take
+from mpirank.comm.base import Comm
+from mpirank.data import Ids
+from mpirank.ingest.assemble.numbering import Numbering
+from mpirank.ingest.assemble.roles import Choice
+from mpirank.ingest.formats.columns import WIDE_CURE, looks_like_time
+
+_SAMPLE, _FLOATS_TRIED = 50, 10_000
+_LOG_WIDTH = 4  # user, item, value and time
+_MOST_RATINGS = 11
+_STAND_INS = {
+    "0",
+    "-1",
+    "0.0",
+    "-1.0",
+    "guest",
+    "anonymous",
+    "anon",
+    "unknown",
+    "null",
+    "none",
+    "na",
+    "n/a",
+    "nan",
+    "undefined",
+}
+
+
+def check_guesses(comm: Comm, choice: Choice, numberings: dict[str, Numbering]) -> None:
+    """Refuse a column that was taken for the users or the items by its position alone, and holds something else."""
+    heading = choice.heading
+    for role, numbering in numberings.items():
+        if heading.has_header or getattr(choice.options, role) or not (count := len(numbering.ids)):
+            continue
+        rows, sample = comm.total(numbering.row_counts.sum()), _sample(comm, numbering.ids)
+        spare, wide = heading.width > 2, heading.width > _LOG_WIDTH
+        if all(looks_like_time(text, spare and count > max(20, rows / 2)) for text in sample):
+            found = f"holds times such as {sample[0]!r}"
+        elif spare and count == rows >= (3 if wide else 20):
+            found = "is different in every row"
+        elif (
+            wide
+            and rows >= 10
+            and _are_amounts(sample)
+            and (count <= _MOST_RATINGS or _top(comm, numbering)[0] > rows / 3)
+        ):
+            found = "holds only a few small numbers"
+        else:
+            continue
+        problem = f"column {choice.name(role)} was taken for the {role}s, but it {found}"
+        raise heading.doubt(f"{problem}; name the columns with --user and --item" + f". {WIDE_CURE}" * wide)
+
+
+def _sample(comm: Comm, ids: Ids) -> list[str]:
+    return ids.texts(comm, np.linspace(0, len(ids) - 1, min(len(ids), _SAMPLE)).astype(np.int64)).to_pylist()
+
+
+def _are_amounts(texts: list[str]) -> bool:
+    return all(text.replace(".", "", 1).isdecimal() and float(text) < 1000 for text in texts)
+
+
+def _top(comm: Comm, numbering: Numbering) -> tuple[int, str]:
+    """The most rows that one id has, and that id."""
+    counts, texts = numbering.row_counts, numbering.ids.local
+    return max(
+        comm.allgather((int(counts.max()), texts[int(counts.argmax())].as_py()) if len(counts) else (0, ""))
+    )
+
+
+def point_out_odd_ids(comm: Comm, numberings: dict[str, Numbering]) -> None:
+    """A user who stands for all the guests, and ids that are there both with and without a `.0`."""
+    users = numberings["user"]
+    (most, name), rows = _top(comm, users), comm.total(users.row_counts.sum())
+    others = (rows - most) / max(1, len(users.ids) - 1)
+    share, multiple = (0.01, 5) if name.casefold() in _STAND_INS else (0.2, 10)
+    if len(users.ids) > 5 and most >= max(20, share * rows, multiple * others):
+        cure = f"`--missing-id {name}`" if name.isprintable() and "`" not in name else "--missing-id"
+        comm.warn(
+            f"the user {name!r} has {most / rows:.0%} of the rows; if it stands for guests, pass {cure}"
+        )
+    for role, numbering in numberings.items():
+        if not (ids := numbering.ids).numeric:
+            # By Arrow, since `Ids.find` would load numba, which takes longer than a small log does.
+            floats = ids.local.filter(pc.ends_with(ids.local, ".0"))
+            some = take(floats, np.arange(0, len(floats), len(floats) // _FLOATS_TRIED + 1))
+            whole = pa.concat_arrays(comm.allgather(pc.utf8_slice_codeunits(some, 0, -2)))
+            twins = ids.local.filter(pc.is_in(ids.local, whole))[:1].to_pylist() if len(whole) else []
+            for twin in [twin for theirs in comm.allgather(twins) for twin in theirs][:1]:
+                comm.warn(
+                    f"{twin!r} and {twin + '.0'!r} are two {role}s here; if they are one, write both alike"
+                )
