@@ -9,6 +9,8 @@ import numpy as np
 
 from mpirank.data.pairs import Pairs
 
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
 
 def events_of(pairs: Pairs) -> Pairs:
     """Every event, a pair's in a row. The pairs must have been read with their events."""
@@ -31,38 +33,35 @@ def events_of(pairs: Pairs) -> Pairs:
 
 def pairs_of_events(events: Pairs) -> Pairs:
     """Each pair with the sum of its values and its earliest time. The order of its events changes no bit."""
-    values, times = events.values_or_ones(), events.times
+    events = replace(events, values=events.values_or_ones())
     is_first = np.ones(len(events) + 1, bool)
     np.not_equal(events.items[1:], events.items[:-1], out=is_first[1:-1])
     is_first[events.offsets] = True
-    later = np.flatnonzero(~is_first)
-    members = np.flatnonzero(~(is_first[:-1] & is_first[1:]))
-    starts = np.flatnonzero(is_first[members])
-    ordered = members[
-        _order(np.cumsum(is_first[members]), values[members], None if times is None else times[members])
-    ]
-    repeats = Pairs(
-        members.searchsorted(events.offsets),
-        events.items[ordered],
-        values[ordered],
-        None if times is None else times[ordered],
+    members = np.flatnonzero(~(is_first[:-1] & is_first[1:]))  # the events of pairs that have several
+    repeats, starts = events.at(members), np.flatnonzero(is_first[members])
+    if not len(members):
+        return replace(events, repeats=repeats)
+
+    sizes = np.diff(starts, append=len(members))
+    order = _order(sizes, repeats)
+    values, times = repeats.values_or_ones()[order], None if repeats.times is None else repeats.times[order]
+    pairs, repeated = (
+        events.at(np.flatnonzero(is_first[:-1])),
+        members[starts] - starts + np.arange(len(starts)),
     )
-    if not len(later):
-        return replace(events, values=values, repeats=repeats)
-
-    is_first, repeated = is_first[:-1], members[starts] - later.searchsorted(members[starts])
-    (sums := values[is_first])[repeated] = np.add.reduceat(values[ordered], starts, dtype=np.float64)
-    if times is not None:
-        earliest = np.minimum.reduceat(times[ordered], starts)
-        (times := times[is_first])[repeated] = earliest
-    return Pairs(
-        events.offsets - later.searchsorted(events.offsets), events.items[is_first], sums, times, repeats
-    )
+    pairs.values_or_ones()[repeated] = np.add.reduceat(values, starts, dtype=np.float64)
+    if pairs.times is not None and times is not None:
+        pairs.times[repeated] = np.minimum.reduceat(times, starts)
+    return replace(pairs, repeats=replace(repeats, values=values, times=times))
 
 
-def _order(groups: np.ndarray, values: np.ndarray, times: np.ndarray | None) -> np.ndarray:
-    """Within each group by value and then by time. Keys are packed, since `np.lexsort` is several times slower."""
-    keys = groups << 32 | values.view(np.uint32)
-    if times is not None:
-        keys = np.unique(keys, return_inverse=True)[1] << 32 | np.unique(times, return_inverse=True)[1]
+def _order(sizes: np.ndarray, events: Pairs) -> np.ndarray:
+    """Within each run of so many events, by a hash of value and time: one sort, where the two would take three."""
+    keys = events.values_or_ones().view(np.uint32) * _MIX
+    if events.times is not None:
+        keys += events.times.view(np.uint64)
+        keys *= _MIX
+    run_bits = len(sizes).bit_length()
+    keys >>= run_bits
+    keys |= np.repeat(np.arange(len(sizes), dtype=np.uint64) << 64 - run_bits, sizes)
     return keys.argsort()

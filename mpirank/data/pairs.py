@@ -95,6 +95,10 @@ class Pairs:
             return pairs
         return replace(pairs, repeats=self.repeats.keep(kept[self.keys().searchsorted(self.repeats.keys())]))
 
+    def at(self, places: np.ndarray) -> Self:
+        """Those at some ascending places, in the same rows, without their repeats."""
+        return self._with(places.searchsorted(self.offsets), lambda column: column.take(places))
+
     def compacted(self, users: np.ndarray, item_indexes: np.ndarray | None) -> Self:
         """Without the rows that a mask leaves out, which are empty. `item_indexes` renumbers, in the same order."""
         items = self.items if item_indexes is None else item_indexes[self.items]

@@ -1,6 +1,6 @@
 """Time `mpirank prepare` against pandas, category codes and a scipy matrix, on a CSV with text ids.
 
-    python run/benchmarks/prepare.py FOLDER [--rows 20000000] [--tenfold]
+    python run/benchmarks/prepare.py FOLDER [--rows 20000000] [--tenfold | --shop DAILY_FILES]
 
 Each figure is the median over whole processes, run in turn. mpirank also writes its result to disk.
 """
@@ -24,6 +24,13 @@ PEERS = {
     "pandas, pyarrow engine": "engine='pyarrow'",
     "pandas, C engine": "dtype={'rating': 'float32'}",
 }
+SHOP_PEER = """
+import glob, sys, pandas
+columns = {"usecols": ["CustomerID", "StockCode", "Quantity", "InvoiceDate"], "parse_dates": ["InvoiceDate"]}
+log = pandas.concat(pandas.read_csv(day, dtype={"StockCode": str}, **columns) for day in glob.glob(sys.argv[1] + "/*"))
+likes = log[log["CustomerID"].notna() & (log["Quantity"] > 0)]
+print(len(likes.groupby(["CustomerID", "StockCode"]).agg({"Quantity": "sum", "InvoiceDate": "min"})))
+"""
 WRITER = """
 import sys, duckdb
 duckdb.sql('SET enable_progress_bar = false')
@@ -72,9 +79,17 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, nargs="+", default=[1], help="memory is that of one rank")
     parser.add_argument("--memory-limit", default="1GB")
     parser.add_argument("--tenfold", action="store_true", help="compare with ten times the rows, not pandas")
+    parser.add_argument("--shop", type=Path, help="a folder of Online Retail's daily files, to time instead")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     output = options.folder / "prepared.h5"
+
+    if options.shop:
+        command = [sys.executable, "-m", "mpirank", "prepare", options.shop, "-o", output]
+        compare(
+            {"mpirank": command, "pandas": [sys.executable, "-c", SHOP_PEER, options.shop]}, options.repeats
+        )
+        return
 
     def ours(rows: int) -> dict[str, list]:
         command = [sys.executable, "-m", "mpirank", "prepare", make_log(options.folder, rows), "-o", output]

@@ -6,6 +6,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +60,8 @@ def _as_table(path: Path, folder: Path) -> Path:
 def read_likes(options: argparse.Namespace, folder: Path, min_user_count: int = 1) -> Dataset:
     reading = ReadOptions(min_value=options.min_value, min_user_count=min_user_count)
     likes = read_data(alone(), _as_table(options.ratings, folder), reading)
-    print("{:,} users, {:,} items, {:,} pairs".format(*likes.shape(alone())), end="\n\n")
-    return likes
+    print(likes.shape(alone()), end="\n\n")
+    return replace(likes, aside={})  # neither the papers nor the peers leave low ratings out of their lists
 
 
 def hold_out(dataset: Dataset, by: str, seed: int = 0) -> Split:

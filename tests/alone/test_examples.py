@@ -30,9 +30,11 @@ def test_the_nightly_job_and_faiss_on_what_it_exports(generated_log, tmp_path):
     )
     mpirank.BPR().fit(generated_log).save(tmp_path / "model.h5")
     yesterday = mpirank.load(tmp_path / "model.h5")
-    output_of(EXAMPLES / "nightly.sh", tmp_path, generated_log, today)
+    mpirank.prepare(generated_log, tmp_path / "data.h5")
+    output_of(EXAMPLES / "nightly.sh", tmp_path, today)
 
     model = mpirank.load(tmp_path / "model.h5")
+    assert model.info()["interactions"] == yesterday.info()["interactions"] + 2
     assert model.epochs < yesterday.epochs / 3
     assert pq.read_table(tmp_path / "lists.parquet").equals(model.recommend())
     assert "novelty" in pq.read_table(tmp_path / "neighbours.parquet")["id"].to_pylist()
