@@ -62,6 +62,7 @@ class Search:
         users = max(_FEWEST_USERS, _MOST_SCORES // len(split.train.items))
         self._validator = Validator(comm, split.test, metric, users, split.history)
         self._quick_validator = Validator(comm, split.test, metric, _USERS_A_LOOK, split.history)
+        dataset = dataset.with_only(METHODS[pinned.method].columns(pinned))
         identity: dict[str, Any] = {"method": pinned.method, "data": fingerprint(comm, dataset)}
         identity["valid"] = [part and fingerprint(comm, part) for part in (split.test, split.history)]
         identity |= {"metric": metric, "given": pinned.as_dict()}
