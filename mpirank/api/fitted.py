@@ -113,10 +113,10 @@ class Fitted:
             keep_seen: Also list items that a user has seen.
         """
         comm, recommender = self._parts(ranks)
-        if comm.size == 1 and only is exclude is history is titles is None and not (keep_seen or reading):
+        if comm.size == 1 and only is exclude is history is titles is None and not reading:
             user = users[0] if type(users) is list and len(users) == 1 else users
             if isinstance(user, str | int | np.integer) and type(k) is int and k > 0:
-                table = recommender.recommend_one(comm, _text_of(user), k)
+                table = recommender.recommend_one(comm, _text_of(user), k, keep_seen)
                 if table is not None:
                     return table
         request = _request(comm, k, "users", users, only, exclude, reading, titles, title_column)

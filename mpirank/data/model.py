@@ -1,13 +1,14 @@
 """The one model that serves every query, whichever method trained it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from mpirank.comm.base import Comm
 from mpirank.data.dataset import Dataset
+from mpirank.data.pairs import Pairs
 from mpirank.settings import Settings
 
 Arrays = dict[str, np.ndarray]  # by name, each with a row for each user, or each item, of this rank
@@ -26,7 +27,8 @@ class State:
 class Model:
     """Every model has float32 "factors" on both sides, and the items' int32 "counts" of users.
 
-    A method may add arrays, such as each item's neighbours. They are split, joined and stored like the rest.
+    With a graph, each item also has a row of "neighbors", best first and ending in -1, and one of their positive
+    "weights". A method may add other arrays. All are split, joined and stored alike.
     """
 
     settings: Settings  # with every default resolved
@@ -35,6 +37,10 @@ class Model:
     item_arrays: Arrays
     facts: dict[str, Any]  # what training measured; fit for JSON
     cache: dict[str, Any] = field(default_factory=dict, init=False)  # for what queries work out once
+
+    @property
+    def has_graph(self) -> bool:
+        return "neighbors" in self.item_arrays
 
     @property
     def user_vectors(self) -> np.ndarray:
@@ -66,7 +72,15 @@ class Model:
             {name: np.concatenate([share[name] for share in shares]) for name in shares[0]}
             for shares in ([part.user_arrays for part in parts], [part.item_arrays for part in parts])
         )
-        return Model(parts[0].settings, dataset.as_seen(), users, items, parts[0].facts)
+        columns = {name: [getattr(part.seen.pairs, name) for part in parts] for name in ("values", "times")}
+        kept = {
+            name: None if shares[0] is None else np.concatenate(shares) for name, shares in columns.items()
+        }
+        seen = replace(
+            dataset.as_seen(),
+            pairs=Pairs(dataset.pairs.offsets, dataset.pairs.items, kept["values"], kept["times"]),
+        )
+        return Model(parts[0].settings, seen, users, items, parts[0].facts)
 
 
 def rows_of(arrays: Arrays, span: slice) -> Arrays:

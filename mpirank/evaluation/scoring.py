@@ -59,7 +59,9 @@ def judge(
     done = 0
     for batch, lists in Ranker(model).lists(comm, who.named(comm, model, test.users.local, history), k):
         rows, done = test.pairs.rows(done, done + len(batch)), done + len(batch)
-        yield judge_lists(lists.indexes, rows, item_indexes, batch.barred, batch.sources != who.UNKNOWN_USER)
+        yield judge_lists(
+            lists.indexes, rows, item_indexes, batch.barred(False), batch.sources != who.UNKNOWN_USER
+        )
 
 
 def summarise(comm: Comm, judged: Iterable[Judged], ks: Sequence[int], item_count: int) -> Figures:

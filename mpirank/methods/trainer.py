@@ -1,7 +1,7 @@
 """The arithmetic of a method, as the training loop and the queries call on it."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,15 @@ from mpirank.arrow import texts_of
 from mpirank.comm.base import Comm
 from mpirank.comm.threads import alone
 from mpirank.data import Dataset, Ids, Model, Pairs, Share, State
+
+
+class SparseTerm(NamedTuple):
+    """A user's score gains `scales` times the sum of their items' rows of the model's graph."""
+
+    scales: np.ndarray  # float32, 0 or more, for each user
+    own: np.ndarray | None = (
+        None  # float32, for each seen pair: what that item gains besides, if it is listed
+    )
 
 
 class Trainer:
@@ -38,6 +47,11 @@ class Trainer:
     def fold_in(comm: Comm, model: Model, pairs: Pairs) -> np.ndarray:
         """Vectors for this rank's rows of `pairs`, against the model's fixed items."""
         raise NotImplementedError
+
+    @staticmethod
+    def sparse_term(comm: Comm, model: Model, pairs: Pairs) -> SparseTerm | None:
+        """What is added to the dot products of the users with these rows of seen items, if anything is."""
+        return None
 
     def steps(self) -> Iterator[dict[str, float]]:
         """Train, yielding figures after each step. They are the same on every rank."""

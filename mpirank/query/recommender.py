@@ -1,7 +1,7 @@
 """The answers as tables with the users' own ids. The command line and the Python API both come here."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -69,12 +69,10 @@ class Recommender:
             asked = (
                 who.named(comm, model, history.users.local, history) if history else who.everyone(comm, model)
             )
-        if keep_seen:
-            asked = replace(asked, seen=Pairs.none(len(asked)))
         ids = _typed_like(comm, users, asked.ids) if question.about or history else users.typed(asked.ids)
 
         done, ranker = 0, self.ranker if allowed is None else Ranker(model, allowed)
-        for batch, lists in ranker.lists(comm, asked, k):
+        for batch, lists in ranker.lists(comm, asked, k, keep_seen):
             rows, listed, columns = _columns(comm, lists, items)
             table = {"user": take(ids, rows + done), "item": columns.pop("id"), **columns}
             if question.about or history:
@@ -84,16 +82,19 @@ class Recommender:
             done += len(batch)
             yield pa.Table.from_arrays(list(table.values()), list(table))
 
-    def recommend_one(self, comm: Comm, user_id: str, k: int) -> pa.Table | None:
+    def recommend_one(self, comm: Comm, user_id: str, k: int, keep_seen: bool) -> pa.Table | None:
         """On one rank: what `recommend` gives for a known user, in a third of the time. None for an unknown one."""
         model, users, items = self.model, self.model.seen.users, self.model.seen.items
         if (user := int(users.find(comm, texts_of([user_id]))[0])) < 0:
             return None
         vector, seen = model.user_vectors[user : user + 1], model.seen.pairs.rows(user, user + 1)
+        barred = Pairs.none(1) if keep_seen else seen
         if model.seen.aside:
-            barred = np.append(seen.items, who.everyone(comm, model).disliked.rows(user, user + 1).items)
-            seen = Pairs(np.array([0, len(barred)]), barred)
-        (indexes,), (scores,) = self.ranker.by_taste.top_k(comm, vector, seen, min(k, len(items)))
+            both = np.append(barred.items, who.everyone(comm, model).disliked.rows(user, user + 1).items)
+            barred = Pairs(np.array([0, len(both)]), both)
+        (indexes,), (scores,) = self.ranker.by_taste(
+            comm, vector, seen, barred, min(k, len(items)), keep_seen
+        )
         count = len(indexes) if indexes[-1] >= 0 else int(indexes.argmin())
         ranks, sources = _ranks_and_sources(count)
         own = users.names(comm, np.array([user] * count, np.int64))

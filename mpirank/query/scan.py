@@ -4,57 +4,18 @@ Scores stay in registers and are compared there with each query's threshold. Eve
 order, so a list does not depend on the rank count or the batch, and equal vectors tie exactly.
 """
 
-from typing import Any
-
 import numpy as np
 
 from mpirank.jit.compiling import allocating_kernel, inlined
 from mpirank.jit.cpu import target
+from mpirank.jit.heaps import offer, threshold
 from mpirank.jit.vectors import GROUP, Lanes, at_least, load, lowest_bit, store, zeros
 
 # Six queries by one tile of items must fit in the vector registers.
 TILE = GROUP * (4 if "avx512f" in target()[1] else 1)
 _QUERIES_AT_A_TIME = 192
 
-# An entry of a list is one int64 that sorts by score and then by descending index.
-EMPTY = np.int64(-(2**63))
-_LOWEST = np.finfo(np.float32).min
 _ROUNDING = np.float32(1.001)
-
-
-@inlined
-def _ordered(bits: Any) -> Any:
-    """Turns a float32's bits into an int32 with the float's order, and back."""
-    return bits ^ (bits >> 31 & 0x7FFFFFFF)
-
-
-def unpack(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The indexes, -1 for an empty place, and the scores."""
-    scores = _ordered.py_func((entries >> 32).astype(np.int32)).view(np.float32)  # type: ignore[attr-defined]
-    return ~entries.astype(np.int32), scores
-
-
-@inlined
-def _threshold(entry: Any) -> Any:
-    return _LOWEST if entry == EMPTY else np.int32(_ordered(entry >> 32)).view(np.float32)
-
-
-@inlined
-def _offer(heaps: np.ndarray, query: int, score: Any, index: Any) -> None:
-    """Put an item in a min-heap in place of its worst entry, if it is better."""
-    bits = np.float32(score + np.float32(0)).view(np.int32)  # adding 0 makes -0.0 equal to 0.0
-    entry = np.int64(_ordered(np.int64(bits))) << 32 | 0xFFFFFFFF - np.int64(index)
-    if entry < heaps[query, 0]:
-        return
-    place, last = 0, heaps.shape[1] - 1
-    while 2 * place < last:
-        child = 2 * place + 1
-        child += heaps[query, np.uint32(min(child + 1, last))] < heaps[query, np.uint32(child)]
-        if entry < heaps[query, np.uint32(child)]:
-            break
-        heaps[query, np.uint32(place)] = heaps[query, np.uint32(child)]
-        place = child
-    heaps[query, np.uint32(place)] = entry
 
 
 @inlined
@@ -118,7 +79,7 @@ def scan(
             for factor in range(factors):
                 squares += np.float64(own[slot, factor]) ** 2
             active[slot], lengths[slot] = slot, np.sqrt(squares) * _ROUNDING
-            thresholds[slot] = _threshold(heaps[start + slot, 0])
+            thresholds[slot] = threshold(heaps[start + slot, 0])
         _toggle(masks, barred_offsets[start : start + count + 1], barred_items, first_index, places)
 
         remaining = count
@@ -145,8 +106,8 @@ def scan(
                     while passed:
                         lane = lowest_bit(passed)
                         if indexes[tile * TILE + lane] >= 0:
-                            _offer(heaps, start + slot, scores[member, lane], indexes[tile * TILE + lane])
-                            thresholds[slot] = _threshold(heaps[start + slot, 0])
+                            offer(heaps, start + slot, scores[member, lane], indexes[tile * TILE + lane])
+                            thresholds[slot] = threshold(heaps[start + slot, 0])
                         passed &= passed - 1 & at_least(load(scores, member, lanes), thresholds[slot])
         _toggle(masks, barred_offsets[start : start + count + 1], barred_items, first_index, places)
         for slot in range(len(active)):

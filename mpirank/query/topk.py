@@ -1,5 +1,6 @@
 """Exact top-k of dot products, with the catalogue going around the ring."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ from mpirank.comm.base import Comm
 from mpirank.comm.ring import visit
 from mpirank.comm.threads import on_threads
 from mpirank.data import Pairs, Share
+from mpirank.jit.heaps import EMPTY, unpack
 from mpirank.jit.vectors import lanes_of, padded_zeros
-from mpirank.query.scan import EMPTY, TILE, scan, unpack
+from mpirank.query.scan import TILE, scan
 
 _TILES_AT_A_TIME = 64
 _PRODUCTS_A_THREAD = 2**24  # less work than this is done before a thread could start
@@ -60,18 +62,21 @@ class Catalogue:
         """
         heaps = np.full((len(queries), k), EMPTY)
         queries, lanes = np.ascontiguousarray(queries), lanes_of(self._block[0])
-        threads = max(1, min(comm.threads, len(queries) * self._block[0].size // _PRODUCTS_A_THREAD))
 
-        def scan_part(first_index: int, part: Comm) -> None:
-            run = Share.even(part, len(queries))
-            rows = barred.offsets[run.start : run.stop + 1], barred.items
-            scan(queries[run.span], rows, first_index, self._block, lanes, heaps[run.span])
+        def scan_run(first_index: int, start: int, stop: int) -> None:
+            rows = barred.offsets[start : stop + 1], barred.items
+            scan(queries[start:stop], rows, first_index, self._block, lanes, heaps[start:stop])
 
         for owner in visit(comm, *self._block):
-            if threads == 1:
-                rows = barred.offsets, barred.items
-                scan(queries, rows, self._share.bounds[owner], self._block, lanes, heaps)
-            else:
-                on_threads(threads, partial(scan_part, self._share.bounds[owner]))
-        heaps.sort()
-        return Lists(*unpack(heaps[:, ::-1]))
+            in_runs(comm, len(queries), self._block[0].size, partial(scan_run, self._share.bounds[owner]))
+        return Lists(*unpack(heaps))
+
+
+def in_runs(comm: Comm, count: int, products_each: int, work: Callable[[int, int], None]) -> None:
+    """Not collective. Share so many queries among this rank's threads, if they are worth it."""
+    if (threads := min(comm.threads, count * products_each // _PRODUCTS_A_THREAD)) < 2:
+        work(0, count)
+    else:
+        on_threads(
+            threads, lambda part: work(count * part.rank // threads, count * (part.rank + 1) // threads)
+        )

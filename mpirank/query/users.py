@@ -33,10 +33,9 @@ class QueryUsers:
         seen, disliked = self.seen.rows(start, stop), self.disliked.rows(start, stop)
         return QueryUsers(self.ids[run], self.vectors[run], seen, disliked, self.sources[run])
 
-    @property
-    def barred(self) -> Pairs:
+    def barred(self, keep_seen: bool) -> Pairs:
         """What is not to be listed."""
-        return self.seen.merged(self.disliked)
+        return self.disliked if keep_seen else Pairs(self.seen.offsets, self.seen.items).merged(self.disliked)
 
 
 def rows_for(comm: Comm, dataset: Dataset, ids: pa.LargeStringArray) -> Pairs:

@@ -29,7 +29,7 @@ def load_model(comm: Comm, path: Path, settings_of: Callable[[str, dict[str, Any
     with reading(comm, path, "model") as file:
         metadata = file.metadata
         settings = settings_of(metadata["method"], metadata["settings"])
-        seen = read_dataset(comm, file, ["values"])
+        seen = read_dataset(comm, file, ["values", "times"])
         users, items = read_own_rows(comm, file, seen)
         if users["factors"].shape[1:] != items["factors"].shape[1:] or "counts" not in items:
             raise damaged(path, "its arrays do not fit together")
