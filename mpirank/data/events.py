@@ -31,6 +31,20 @@ def events_of(pairs: Pairs) -> Pairs:
     return Pairs(offsets, pairs.items.repeat(counts), values, times)
 
 
+def lasts_and_counts(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair's latest time, or 0 without times, and its number of events. They must have been read."""
+    lasts = np.zeros(len(pairs), np.int64) if pairs.times is None else pairs.times.copy()
+    counts = np.ones(len(pairs), np.int32)
+    if repeats := pairs.repeats:
+        keys = repeats.keys()
+        starts = np.flatnonzero(np.diff(keys, prepend=-1))
+        repeated = pairs.keys().searchsorted(keys[starts])
+        counts[repeated] = np.diff(starts, append=len(keys))
+        if repeats.times is not None:
+            lasts[repeated] = np.maximum.reduceat(repeats.times, starts)
+    return lasts, counts
+
+
 def pairs_of_events(events: Pairs) -> Pairs:
     """Each pair with the sum of its values and its earliest time. The order of its events changes no bit."""
     events = replace(events, values=events.values_or_ones())
