@@ -103,16 +103,19 @@ class SplitRule(Settings):
     by: str | None = setting(
         None,
         ("random", "time", "last", "users"),
-        "Hold out random pairs, the latest, each user's last, or whole users.  [default: random]",
+        "Hold out random pairs, the latest, each user's last, or whole users.  [default: random; with --repeats, time]",
     )
     fraction: float | None = setting(
         None, float, "The part held out.  [default: 0.2; by last, one pair a user]", 1e-9, 0.999999
     )
     at: str | None = setting(None, str, "Split by time at this ISO date, in UTC unless it names a zone.")
+    repeats: bool = setting(False, bool, "Hold out events, so that an item bought again is a target.")
     seed: int = seed_setting()
 
     def __post_init__(self) -> None:
-        self.by = self.by or ("time" if self.at else "random")
+        self.by = self.by or ("time" if self.at or self.repeats else "random")
+        if self.repeats and self.by == "users":
+            raise InputError("--repeats goes with a split by time, by last or at random, not by users")
         if self.at and self.by != "time":
             raise InputError(f"a split at a date is by time, not by {self.by}")
         if self.at and self.fraction:

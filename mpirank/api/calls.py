@@ -33,6 +33,7 @@ _SHARED_PARAMETERS = {
     "exclude": "Never list these ids.",
     "titles": "A file or a table of items, whose titles are shown beside their ids.",
     "title_column": "Which column of `titles` holds them.",
+    "repeats": "Count an item that is bought again as a target, and let lists hold seen items.",
     "metric": 'What to validate by, such as "ndcg@10" or "recall@20".',
 }
 

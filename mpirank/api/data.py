@@ -86,6 +86,7 @@ def split(
     *,
     fraction: float | None = None,
     at: Any = None,
+    repeats: bool = False,
     seed: int = 0,
     comm: Any = None,
     **reading: Any,
@@ -93,11 +94,15 @@ def split(
     """Hold out part of the data. Gives (train, test), or by users (train, test, history).
 
     Args:
-        by: "random" pairs, the latest by "time", each user's "last", or whole "users". By default "random".
+        by: "random" pairs, the latest by "time", each user's "last", or whole "users".
+            By default "random", or with `repeats` "time".
         fraction: The part held out. By default 0.2; by "last", one pair a user.
         at: Split by time at this date or ISO text, in UTC unless it names a zone.
         seed: Seed of the random draws.
     """
-    group, rule = group_of(comm), SplitRule.checked({"by": by, "fraction": fraction, "at": at, "seed": seed})
+    group, rule = (
+        group_of(comm),
+        SplitRule.checked({"by": by, "fraction": fraction, "at": at, "repeats": repeats, "seed": seed}),
+    )
     parts = operations.split(group, source_of(group, data), rule, ReadOptions.checked(reading))
     return tuple(Data(group, part, files_behind(data)) for part in parts)

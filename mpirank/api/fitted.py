@@ -95,7 +95,7 @@ class Fitted:
         only: Ids | None = None,
         exclude: Ids | None = None,
         history: Any = None,
-        keep_seen: bool = False,
+        keep_seen: bool | None = None,
         titles: Any = None,
         title_column: str | None = None,
         ranks: int | None = None,
@@ -110,9 +110,10 @@ class Fitted:
             users: One id or many. By default those of `history`, or else all.
             k: The length of each list.
             history: Any data that `fit` takes, whose users are folded in. A matrix has a row for each of `users`.
-            keep_seen: Also list items that a user has seen.
+            keep_seen: Also list items that a user has seen. By default only a model with `repeats` does.
         """
         comm, recommender = self._parts(ranks)
+        keep_seen = recommender.model.has_repeats if keep_seen is None else keep_seen
         if comm.size == 1 and only is exclude is history is titles is None and not reading:
             user = users[0] if type(users) is list and len(users) == 1 else users
             if isinstance(user, str | int | np.integer) and type(k) is int and k > 0:
@@ -173,6 +174,7 @@ class Fitted:
         k: int | Iterable[int] = 10,
         *,
         history: Any = None,
+        repeats: bool = False,
         ranks: int | None = None,
         **reading: Any,
     ) -> dict[str, float]:
@@ -184,7 +186,9 @@ class Fitted:
             history: Data whose users are folded in before their lists are made.
         """
         comm, options = self._parts(ranks)[0], ReadOptions.checked(reading)
-        return evaluate(comm, self._model, source_of(comm, test), k, options, source_of(comm, history))
+        return evaluate(
+            comm, self._model, source_of(comm, test), k, options, source_of(comm, history), repeats
+        )
 
     @public
     def save(self, path: FilePath) -> None:

@@ -30,6 +30,7 @@ def tune(
     at: Any = None,
     valid: Any = None,
     history: Any = None,
+    repeats: bool = False,
     output: FilePath | None = None,
     ranks: int | None = None,
     comm: Any = None,
@@ -59,7 +60,19 @@ def tune(
     held_out = {"by": by, "fraction": fraction, "at": at}
     with one_blas_thread:
         best = tune(
-            group, data, pinned, options, held_out, path, seconds, trials, metric, valid, history, threads
+            group,
+            data,
+            pinned,
+            options,
+            held_out,
+            path,
+            seconds,
+            trials,
+            metric,
+            valid,
+            history,
+            threads,
+            repeats,
         )
     return type(estimator)(**best.as_dict())
 
@@ -71,6 +84,7 @@ def evaluate(
     k: int | Iterable[int] = 10,
     *,
     history: Any = None,
+    repeats: bool = False,
     comm: Any = None,
     **reading: Any,
 ) -> dict[str, float]:
@@ -84,7 +98,9 @@ def evaluate(
     """
     group, options = group_of(comm), ReadOptions.checked(reading)
     subject = model_of(group, lists) if isinstance(lists, Fitted) or is_path(lists) else lists
-    return evaluating.evaluate(group, subject, source_of(group, test), k, options, source_of(group, history))
+    return evaluating.evaluate(
+        group, subject, source_of(group, test), k, options, source_of(group, history), repeats
+    )
 
 
 @public
@@ -94,6 +110,7 @@ def report(
     *,
     test: Any = None,
     history: Any = None,
+    repeats: bool = False,
     k: int = 10,
     titles: Any = None,
     title_column: str | None = None,
@@ -118,4 +135,4 @@ def report(
         several = models if isinstance(models, list | tuple) else [models]
         models = [model_of(group, model) for model in several]
     test, history = source_of(group, test), source_of(group, history)
-    report(group, models, Path(output), options, test, history, k, titles, title_column)
+    report(group, models, Path(output), options, test, history, k, titles, title_column, repeats)

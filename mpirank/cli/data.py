@@ -41,7 +41,7 @@ def prepare(comm: "Comm", logs: tuple[Path, ...], output: Path, **options: Any) 
 @common.reading_options
 @on_ranks(lambda options: pairs_in(options["data"]) // 20)
 def split(comm: "Comm", data: tuple[Path, ...], **options: Any) -> None:
-    """Hold out part of the data. A pair is never on two sides."""
+    """Hold out part of the data. Without --repeats, a pair is never on two sides."""
     from mpirank.operations.data import split
 
     outputs = [options[name] for name in ("train", "test", "history") if options[name]]

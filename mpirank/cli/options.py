@@ -64,3 +64,6 @@ title_options = stacked(
     file_option("--titles", "Add titles from this table of items, or from the log itself.", multiple=True),
     click.option("--title-column", help="Which column of --titles holds them."),
 )
+repeats_option = click.option(
+    "--repeats", is_flag=True, help="List seen items too, and count an item bought again."
+)

@@ -33,9 +33,10 @@ def metric_table(rows: dict[str, tuple[dict[str, float], int]]) -> str:
     return text.get().rstrip()
 
 
-def users_scored(figures: dict[str, Any], k: int, fate: str) -> str:
+def users_scored(figures: dict[str, Any], k: int, fate: str, repeats: bool) -> str:
     """`fate` is what became of the users who have no list of their own."""
-    lines = [f"{counted(figures['users'], 'user')} with {counted(figures['test_pairs'], 'new test pair')}"]
+    pairs = counted(figures["test_pairs"], "test pair" if repeats else "new test pair")
+    lines = [f"{counted(figures['users'], 'user')} with {pairs}"]
     if unknown := figures["unknown_users"]:
         known = figures.get(f"known_ndcg@{k}")
         others = "" if known is None else f"; the others have ndcg@{k} {known:.4f}"
@@ -43,7 +44,10 @@ def users_scored(figures: dict[str, Any], k: int, fate: str) -> str:
     if unknown := figures["unknown_item_pairs"]:
         lines.append(f"missed: {counted(unknown, 'test pair')} with an item that is not in the training data")
     if dropped := figures["seen_pairs_dropped"]:
-        lines.append(f"dropped: {counted(dropped, 'test pair')} that had been seen already")
+        lines.append(
+            f"dropped: {counted(dropped, 'test pair')} that had been "
+            + ("disliked" if repeats else "seen already; --repeats scores them")
+        )
     return "\n".join(lines)
 
 

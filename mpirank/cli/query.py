@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     "-k", "ks", multiple=True, default=[10], type=int, help="A cutoff; repeat for more.  [default: 10]"
 )
 @file_option("--history", "Fold in this log's users. For a file of lists: the training data.", multiple=True)
+@common.repeats_option
 @common.json_option
 @common.reading_options
 @on_ranks(lambda options: pairs_in([options["model"]]) // 4)
@@ -32,7 +33,12 @@ def evaluate(comm: "Comm", model: Path, ks: tuple[int, ...], as_json: bool, **op
     figures = evaluate(comm, model, ks=ks, reading=reading_of(options), **options)
     rows = {f"@{k}": (figures, k) for k in sorted(ks)}
     fate = "got the popularity list" if is_prepared(model) else "scored 0"
-    show(comm, figures if as_json else f"{metric_table(rows)}\n{users_scored(figures, min(ks), fate)}")
+    show(
+        comm,
+        figures
+        if as_json
+        else f"{metric_table(rows)}\n{users_scored(figures, min(ks), fate, options['repeats'])}",
+    )
 
 
 @click.command()
@@ -40,11 +46,15 @@ def evaluate(comm: "Comm", model: Path, ks: tuple[int, ...], as_json: bool, **op
 @file_option("--users about", "Only for these users, one id a line, in this order.", multiple=True)
 @common.list_options
 @file_option("--history", "Fold in this log's users, and make lists for them.", multiple=True)
-@click.option("--keep-seen", is_flag=True, help="Also list items that a user has seen.")
+@click.option(
+    "--keep-seen/--no-keep-seen",
+    default=None,
+    help="Also list items that a user has seen.  [default: if trained with --repeats]",
+)
 @common.title_options
 @common.reading_options
 @on_ranks(lambda options: pairs_in(options["about"] or [options["model"], *options["history"]]) // 4)
-def recommend(comm: "Comm", model: Path, history: Any, keep_seen: bool, **options: Any) -> None:
+def recommend(comm: "Comm", model: Path, history: Any, keep_seen: bool | None, **options: Any) -> None:
     """List the best unseen items for each user: user, item, rank, score.
 
     With --users or --history, a column `source` says whether a list came from the model, from the history,

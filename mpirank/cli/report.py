@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mpirank.cli.options import file_option, reading_of, reading_options, title_options
+from mpirank.cli.options import file_option, reading_of, reading_options, repeats_option, title_options
 from mpirank.cli.ranks import PATH, on_ranks, pairs_in
 from mpirank.settings import LogRecipe
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @file_option("--test", "Held-out data to score the models on, beside popularity.", multiple=True)
 @click.option("-k", default=10, show_default=True, help="The metrics' cutoff.")
 @file_option("--history", "Fold in this log's users.", multiple=True)
+@repeats_option
 @title_options
 @reading_options
 @on_ranks(lambda options: pairs_in(options["models"] if options["test"] else []) // 4)

@@ -81,7 +81,7 @@ def _add_tuning(method: Method) -> None:
     @common.metric_option
     @file_option("--valid", "Held-out data, in place of a split of DATA.")
     @file_option("--history", "With --valid: fold in this log's users.", multiple=True)
-    @common.settings_options(SplitRule, "seed")
+    @common.settings_options(SplitRule, "seed", *method.settings().as_dict())
     @common.settings_options(method.settings)
     @common.reading_options
     @on_ranks(lambda options: pairs_in(options["data"]))

@@ -45,6 +45,14 @@ def lasts_and_counts(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
     return lasts, counts
 
 
+def tallied(pairs: Pairs) -> Pairs:
+    """With each pair's number of events as its value, and its latest time."""
+    lasts, counts = lasts_and_counts(pairs)
+    return Pairs(
+        pairs.offsets, pairs.items, counts.astype(np.float32), None if pairs.times is None else lasts
+    )
+
+
 def pairs_of_events(events: Pairs) -> Pairs:
     """Each pair with the sum of its values and its earliest time. The order of its events changes no bit."""
     events = replace(events, values=events.values_or_ones())

@@ -43,6 +43,11 @@ class Model:
         return "neighbors" in self.item_arrays
 
     @property
+    def has_repeats(self) -> bool:
+        """Whether it is meant to list seen items too. Its seen pairs are then `tallied`."""
+        return self.seen.origin.get("tallied", False)
+
+    @property
     def user_vectors(self) -> np.ndarray:
         return self.user_arrays["factors"]
 

@@ -119,13 +119,21 @@ class Pairs:
         return known._with(known.offsets, lambda column: column[order])
 
     def merged(self, other: "Pairs") -> "Pairs":
-        """Row by row, the pairs of both. Where a pair is in both, its values add up."""
+        """Row by row, the pairs of both. Where a pair is in both, its values add up.
+
+        If these pairs have times, the later one is kept, and a pair of `other` without one is later than any.
+        """
         if not len(other):
             return self
         keys, places = np.unique(np.append(self.keys(), other.keys()), return_inverse=True)
         values = np.bincount(places, np.append(self.values_or_ones(), other.values_or_ones()))
         offsets = offsets_of(np.bincount(keys >> 32, minlength=self.user_count))
-        return Pairs(offsets, keys.astype(np.int32), values.astype(np.float32))
+        times = None
+        if self.times is not None:
+            theirs = np.full(len(other), np.iinfo(np.int64).max) if other.times is None else other.times
+            times = np.full(len(keys), np.iinfo(np.int64).min)
+            np.maximum.at(times, places, np.append(self.times, theirs))
+        return Pairs(offsets, keys.astype(np.int32), values.astype(np.float32), times)
 
     def without(self, other: "Pairs") -> Self:
         """Row by row, the pairs that the other lacks."""

@@ -37,6 +37,7 @@ def evaluate_lists(
     test: Dataset,
     ks: Sequence[int],
     train: Dataset | None = None,
+    repeats: bool = False,
 ) -> Figures:
     """Collective. Score rows of lists, grouped by user and best first; any rank may bring any whole lists.
 
@@ -66,11 +67,12 @@ def evaluate_lists(
     width = min(ks[-1], comm.largest(int(places.max(initial=0)) + 1))
     if width < ks[-1]:
         comm.warn(f"the longest list has {counted(width, 'item')}, fewer than the cutoff {ks[-1]}")
-    seen = Pairs.none(share.count)
+    seen = disliked = Pairs.none(share.count)
     if train:
         seen = rows_for(comm, train, test.users.local)
         if dislikes := dislikes_in(comm, train, catalogue):
-            seen = seen.merged(rows_for(comm, dislikes, test.users.local))
+            disliked = rows_for(comm, dislikes, test.users.local).without(seen)
+    barred = disliked if repeats else seen.merged(disliked)
 
     def judged() -> Iterator[Judged]:
         for start, stop in batches(comm, share.count, width):
@@ -79,7 +81,14 @@ def evaluate_lists(
             table[rows[run] - start, places[run]] = listed[run]
             has_list = np.diff(offsets[start : stop + 1]) > 0
             wanted = test.pairs.rows(start, stop)
-            yield judge_lists(table, wanted, item_indexes, seen.rows(start, stop), has_list)
+            yield judge_lists(
+                table,
+                wanted,
+                item_indexes,
+                barred.rows(start, stop),
+                seen.rows(start, stop).counts(),
+                has_list,
+            )
 
     return summarise(comm, judged(), ks, len(catalogue))
 

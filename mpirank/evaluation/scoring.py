@@ -1,4 +1,4 @@
-"""Scoring a model, or another tool's lists, on held-out pairs. Only items new to a user count."""
+"""Scoring a model, or another tool's lists, on held-out pairs. Without `repeats`, only items new to a user count."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -39,28 +39,46 @@ def checked_ks(ks: int | Iterable[int]) -> list[int]:
     return sorted({check_number("k", k, int, 1, 2**31) for k in given})
 
 
+def check_repeats(test: Dataset | None, repeats: bool) -> None:
+    rule = test.origin.get("split") if test else None
+    if repeats and rule and not rule.get("repeats"):
+        raise InputError("this held-out data has new items only; for --repeats, split with --repeats")
+
+
 def judge_lists(
-    listed: np.ndarray, test: Pairs, item_indexes: np.ndarray, seen: Pairs, known: np.ndarray
+    listed: np.ndarray,
+    test: Pairs,
+    item_indexes: np.ndarray,
+    barred: Pairs,
+    seen: np.ndarray,
+    known: np.ndarray,
 ) -> Judged:
-    """`item_indexes` takes the test set's items to the numbering of `listed` and `seen`."""
+    """`item_indexes` takes the test set's items to the numbering of `listed` and `barred`."""
     listable = replace(test, values=None, times=None).renumbered(item_indexes)
-    new = listable.keep(~seen.holds(listable.keys()))
+    new = listable.without(barred)
     relevant = test.counts() - listable.counts() + new.counts()
-    return Judged(listed, new, relevant, seen.counts(), known, len(listable) - len(new))
+    return Judged(listed, new, relevant, seen, known, len(listable) - len(new))
 
 
 def judge(
-    comm: Comm, model: Model, test: Dataset, k: int, history: Dataset | None = None
+    comm: Comm, model: Model, test: Dataset, k: int, history: Dataset | None = None, repeats: bool = False
 ) -> Iterator[Judged]:
     """Collective. The model's lists for this rank's share of the test users."""
     item_indexes = model.seen.items.find_all(comm, test.items)
     if (item_indexes < 0).all():
         raise InputError("the model knows none of the test items; check that the same columns were read")
     done = 0
-    for batch, lists in Ranker(model).lists(comm, who.named(comm, model, test.users.local, history), k):
+    for batch, lists in Ranker(model).lists(
+        comm, who.named(comm, model, test.users.local, history), k, repeats
+    ):
         rows, done = test.pairs.rows(done, done + len(batch)), done + len(batch)
         yield judge_lists(
-            lists.indexes, rows, item_indexes, batch.barred(False), batch.sources != who.UNKNOWN_USER
+            lists.indexes,
+            rows,
+            item_indexes,
+            batch.barred(repeats),
+            batch.seen.counts(),
+            batch.sources != who.UNKNOWN_USER,
         )
 
 
@@ -82,7 +100,9 @@ def summarise(comm: Comm, judged: Iterable[Judged], ks: Sequence[int], item_coun
         )
     totals = {name: comm.total(count) for name, count in counts.items()}
     if not totals["users"]:
-        raise InputError("every test pair is also in the training data, so there is nothing new to score")
+        raise InputError(
+            "every test pair is also in the training data, so there is nothing new to score; --repeats scores those"
+        )
 
     results = means.finish(comm)
     summary = {name: mean for name, (mean, _) in results.items()}
@@ -94,10 +114,15 @@ def summarise(comm: Comm, judged: Iterable[Judged], ks: Sequence[int], item_coun
 
 
 def evaluate(
-    comm: Comm, model: Model, test: Dataset, ks: Sequence[int], history: Dataset | None = None
+    comm: Comm,
+    model: Model,
+    test: Dataset,
+    ks: Sequence[int],
+    history: Dataset | None = None,
+    repeats: bool = False,
 ) -> Figures:
     """Collective. `ks` is ascending. The figures are the same on every rank."""
-    figures = summarise(comm, judge(comm, model, test, ks[-1], history), ks, len(model.seen.items))
+    figures = summarise(comm, judge(comm, model, test, ks[-1], history, repeats), ks, len(model.seen.items))
     if history is None and figures["unknown_users"] == figures["users"]:
         comm.warn("the model knows no test user, so these are popularity's figures; is a history missing?")
     return figures

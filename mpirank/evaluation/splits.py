@@ -1,4 +1,4 @@
-"""Holding out pairs. A pair is never on two sides, and no result depends on the rank count."""
+"""Holding out pairs. Only with repeats is a pair on two sides, and no result depends on the rank count."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,7 +9,7 @@ import numpy as np
 from mpirank.comm.base import Comm
 from mpirank.data import Dataset, Pairs
 from mpirank.data.dataset import DISLIKES
-from mpirank.data.events import events_of, pairs_of_events
+from mpirank.data.events import events_of, lasts_and_counts, pairs_of_events
 from mpirank.data.hashing import random_keys, stream
 from mpirank.data.times import format_time, parse_time
 from mpirank.errors import InputError
@@ -28,21 +28,21 @@ class Split(NamedTuple):
     history: Dataset | None  # of held-out users: what is known of them when their lists are made
 
 
-def split(comm: Comm, dataset: Dataset, rule: SplitRule) -> Split:
+def split(comm: Comm, dataset: Dataset, rule: SplitRule, quiet: bool = False) -> Split:
     """Collective. Each part has only the users and items of its own pairs. The test set has no dislikes."""
     about, dislikes = rule.as_dict(), dataset.aside.get(DISLIKES)
-    if rule.needs_times and dataset.origin.get("from_format_1") and dataset.origin["counts"]["merged"]:
+    if (rule.needs_times or rule.repeats) and lacks_events(dataset):
         raise InputError(
             "this data set is of format 1, which adds up a pair's later events with its first, so a split by"
             f" {rule.by} would leak them into training; prepare the log again"
         )
     if rule.by == "time":
-        cut = (
-            parse_time(rule.at) if rule.at else _cut_above(comm, dataset.times(), rule.fraction or _FRACTION)
-        )
+        cut = parse_time(rule.at) if rule.at else cut_in_time(comm, dataset, rule)
         about["cut"] = format_time(cut)
-        comm.say(f"cut at {about['cut']}: training has the events before it")
-        likes = {"training": _before(dataset.pairs, cut), "test": dataset.pairs.keep(dataset.times() >= cut)}
+        if not quiet:
+            comm.say(f"cut at {about['cut']}: training has the events before it")
+        test = _since(dataset.pairs, cut) if rule.repeats else dataset.pairs.keep(dataset.times() >= cut)
+        likes = {"training": _before(dataset.pairs, cut), "test": test}
         others = {"training": _before(dislikes.pairs, cut)} if dislikes else {}
     else:
         dislikes = dislikes and _not_overruled(comm, dislikes, dataset)
@@ -60,11 +60,27 @@ def split(comm: Comm, dataset: Dataset, rule: SplitRule) -> Split:
     return Split(part("training"), part("test"), part("history") if "history" in likes else None)
 
 
-def _before(pairs: Pairs, cuts: int | np.ndarray) -> Pairs:
+def lacks_events(dataset: Dataset) -> bool:
+    return bool(dataset.origin.get("from_format_1") and dataset.origin["counts"]["merged"])
+
+
+def cut_in_time(comm: Comm, dataset: Dataset, rule: SplitRule) -> int:
+    """Collective. The time from which on there is the rule's fraction of the pairs, or with repeats of the events."""
+    times = dataset.times()
+    return _cut_above(
+        comm, events_of(dataset.pairs).times if rule.repeats else times, rule.fraction or _FRACTION
+    )
+
+
+def _since(pairs: Pairs, cuts: int | np.ndarray) -> Pairs:
+    return _before(pairs, cuts, np.greater_equal)
+
+
+def _before(pairs: Pairs, cuts: int | np.ndarray, side: np.ufunc = np.less) -> Pairs:
     """The pairs as they were before a time, which may be one for each row."""
     events = events_of(pairs)
     limits = np.repeat(cuts, events.counts()) if isinstance(cuts, np.ndarray) else cuts
-    return pairs_of_events(events.keep(np.asarray(events.times) < limits))
+    return pairs_of_events(events.keep(side(events.times, limits)))
 
 
 def _not_overruled(comm: Comm, dislikes: Dataset, likes: Dataset) -> Dataset:
@@ -88,22 +104,35 @@ def _for_users_of(
 
 
 def _at_random(comm: Comm, likes: Dataset, dislikes: Dataset | None, rule: SplitRule) -> tuple[Parts, Parts]:
-    cut = _cut_above(comm, chance := _chance(likes, rule), rule.fraction or _FRACTION)
+    rows = events_of(likes.pairs) if rule.repeats else likes.pairs
+    chance = _chance(replace(likes, pairs=rows), rule)
+    if rule.repeats:
+        earlier = np.arange(len(rows)) - rows.keys().searchsorted(rows.keys())  # events of the same pair
+        chance = random_keys(chance + earlier, stream(rule.seed, _PAIRS))
+    cut = _cut_above(comm, chance, rule.fraction or _FRACTION)
     others = {"training": dislikes.pairs.keep(_chance(dislikes, rule) < cut)} if dislikes else {}
-    return {"training": likes.pairs.keep(chance < cut), "test": likes.pairs.keep(chance >= cut)}, others
+    parts = {"training": rows.keep(chance < cut), "test": rows.keep(chance >= cut)}
+    return {name: pairs_of_events(part) if rule.repeats else part for name, part in parts.items()}, others
 
 
 def _by_last(comm: Comm, likes: Dataset, dislikes: Dataset | None, rule: SplitRule) -> tuple[Parts, Parts]:
     """Nothing that a user did after the first of their test pairs stays in training."""
-    tested = _last_of_each_user(likes, (_chance(likes, rule), likes.times()), rule.fraction or 0)
+    times = likes.times()
+    times = lasts_and_counts(likes.pairs)[0] if rule.repeats else times
+    tested = _last_of_each_user(likes, (_chance(likes, rule), times), rule.fraction or 0)
     test, ends = likes.pairs.keep(tested), np.full(likes.pairs.user_count, _NEVER)
-    np.minimum.at(ends, test.users(), likes.times()[tested] + 1)
+    np.minimum.at(ends, test.users(), times[tested] + 1)
     others = (
         {"training": _before(dislikes.pairs, _for_users_of(comm, dislikes, likes, ends, _NEVER))}
         if dislikes
         else {}
     )
-    return {"training": _before(likes.pairs.keep(~tested), ends), "test": test}, others
+    if not rule.repeats:
+        return {"training": _before(likes.pairs.keep(~tested), ends), "test": test}, others
+    events = events_of(likes.pairs)
+    limits = ends[events.users()] - test.holds(events.keys())
+    training = pairs_of_events(events.keep(np.asarray(events.times) < limits))
+    return {"training": training, "test": _since(test, ends - 1)}, others
 
 
 def _by_users(comm: Comm, likes: Dataset, dislikes: Dataset | None, rule: SplitRule) -> tuple[Parts, Parts]:
@@ -145,7 +174,7 @@ def _span(comm: Comm, dataset: Dataset, rule: SplitRule) -> str:
     return f": the times run from {format_time(first * 10**6)} to {format_time(last * 10**6)}"
 
 
-def _cut_above(comm: Comm, numbers: np.ndarray, fraction: float) -> int:
+def _cut_above(comm: Comm, numbers: Any, fraction: float) -> int:
     """Collective. The highest of all ranks' int64 numbers that has that fraction of them at or above it."""
     ordered = np.sort(numbers)
     wanted = max(1, round(fraction * comm.total(len(numbers))))

@@ -15,7 +15,13 @@ from mpirank.operations.inputs import checked_call, open_model, read_beside
 
 
 def evaluate(
-    comm: Comm, subject: Any, test: Any, ks: int | Iterable[int], reading: ReadOptions, history: Any = None
+    comm: Comm,
+    subject: Any,
+    test: Any,
+    ks: int | Iterable[int],
+    reading: ReadOptions,
+    history: Any = None,
+    repeats: bool = False,
 ) -> scoring.Figures:
     """`subject` is a model, or a file or rank 0's table of lists. For lists, `history` is the training data."""
     cutoffs = scoring.checked_ks(ks)
@@ -25,12 +31,13 @@ def evaluate(
         known = read_beside(comm, model.seen if model else None, history, reading, "history")
     if held_out is None:
         raise InputError("there is no test data")
+    scoring.check_repeats(held_out, repeats)
     if model:
-        return scoring.evaluate(comm, model, held_out, cutoffs, known)
+        return scoring.evaluate(comm, model, held_out, cutoffs, known, repeats)
     from mpirank.evaluation.given_lists import evaluate_lists, read_lists
 
     if isinstance(subject, Path):
         comm.say(f"{subject} is not a model, so it is taken as a file of lists")
     with unchanged(comm, files_of(subject)), comm.together():
         users, items = read_lists(subject, reading) if comm.rank == 0 else [texts_of([])] * 2
-    return evaluate_lists(comm, users, items, held_out, cutoffs, known)
+    return evaluate_lists(comm, users, items, held_out, cutoffs, known, repeats)

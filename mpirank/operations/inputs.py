@@ -74,7 +74,14 @@ def read_beside(
     if not comm.any(source is not None):
         return None
     rules = training.origin.get("rules", {}) if training else {}
-    dataset = read_data(comm, source, reading, ["values"], Purpose(like=rules, keeps_users=role == "history"))
+    tallied = training and training.origin.get("tallied") and role == "history"
+    dataset = read_data(
+        comm,
+        source,
+        reading,
+        ["events" if tallied else "values"],
+        Purpose(like=rules, keeps_users=role == "history"),
+    )
     # A log has been read like the training data, unless the user asked otherwise.
     is_log = comm.all(not (is_prepared(source) or hasattr(source, "tocsr")))
     _warn_if_read_differently(

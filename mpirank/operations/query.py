@@ -37,7 +37,11 @@ class Request:
 
 
 def recommend(
-    comm: Comm, model: Recommender | Path, request: Request, history: Any = None, keep_seen: bool = False
+    comm: Comm,
+    model: Recommender | Path,
+    request: Request,
+    history: Any = None,
+    keep_seen: bool | None = None,
 ) -> pa.Table | None:
     with _opened(comm, model, request, history) as (recommender, question):
         with comm.together():
@@ -46,6 +50,7 @@ def recommend(
 
                 history = rows_as_log(history, question.about.texts if question.about else None)
         folded = read_beside(comm, recommender.model.seen, history, request.reading, "history")
+        keep_seen = recommender.model.has_repeats if keep_seen is None else keep_seen
         return _delivered(comm, request, recommender.recommend(comm, question, folded, keep_seen))
 
 

@@ -11,6 +11,7 @@ from mpirank.comm.base import Comm
 from mpirank.data import Model
 from mpirank.data.generator import generate
 from mpirank.errors import InputError
+from mpirank.evaluation.scoring import check_repeats
 from mpirank.ingest.options import ReadOptions
 from mpirank.methods import METHODS
 from mpirank.operations.data import split
@@ -33,6 +34,7 @@ def report(
     k: int = 10,
     titles: Any = None,
     title_column: str | None = None,
+    repeats: bool = False,
 ) -> Findings:
     """Models that come without names are named for their files, or for their methods."""
     named = models if isinstance(models, Mapping) else _named(list(models))
@@ -46,7 +48,8 @@ def report(
             entries = list(map(Entry, named, opened, titled))
             held_out = read_beside(comm, opened[0].seen, test, reading, "test data")
             folded = read_beside(comm, opened[0].seen, history, reading, "history")
-            findings = examine(comm, entries, held_out, folded, k)
+            check_repeats(held_out, repeats)
+            findings = examine(comm, entries, held_out, folded, k, repeats)
         write_text(comm, output, lambda: render(findings))
     comm.say(f"wrote {output}")
     return findings

@@ -8,6 +8,7 @@ import pyarrow as pa
 from mpirank.comm.base import Comm
 from mpirank.data import Dataset, Ids, Model, Pairs
 from mpirank.data.dataset import DISLIKES
+from mpirank.data.events import tallied
 from mpirank.methods import METHODS
 from mpirank.wording import counted
 
@@ -81,6 +82,7 @@ def named(comm: Comm, model: Model, ids: pa.LargeStringArray, history: Dataset |
 
 
 def _with_history(comm: Comm, model: Model, asked: QueryUsers, history: Dataset) -> QueryUsers:
+    history = replace(history, pairs=tallied(history.pairs)) if model.has_repeats else history
     item_indexes = model.seen.items.find_all(comm, history.items)
     if unknown := int((item_indexes < 0).sum()):
         comm.warn(f"the history has {counted(unknown, 'unknown item')} of {len(item_indexes):,}, left out")

@@ -37,20 +37,25 @@ class Findings:
 
 
 def examine(
-    comm: Comm, entries: Sequence[Entry], test: Dataset | None, history: Dataset | None, k: int
+    comm: Comm,
+    entries: Sequence[Entry],
+    test: Dataset | None,
+    history: Dataset | None,
+    k: int,
+    repeats: bool = False,
 ) -> Findings:
     """Collective. Only rank 0's findings have samples.
 
     With test data, the first model's most popular items are scored too, unless such a model is given.
     """
     first = entries[0].model
-    setup = ScoringSetup.for_model(comm, first, test, history, k) if test else None
+    setup = ScoringSetup.for_model(comm, first, test, history, k, repeats) if test else None
     users = draw_users(comm, history or test or first.seen)
     models = []
     for name, model, titles in entries:
         quality, shown = (
             setup.score(comm, model) if setup else None,
-            samples(comm, model, users, history, titles),
+            samples(comm, model, users, history, titles, repeats),
         )
         models.append(Finding(name, describe_model(comm, model), quality, shown))
     if setup and not any(entry.model.settings.method == BASELINE.name for entry in entries):

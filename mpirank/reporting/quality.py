@@ -58,24 +58,25 @@ class ScoringSetup:
     test: Dataset
     history: Dataset | None
     k: int
+    repeats: bool
     activity: Bands
     popularity: Bands
 
     @classmethod
     def for_model(
-        cls, comm: Comm, model: Model, test: Dataset, history: Dataset | None, k: int
+        cls, comm: Comm, model: Model, test: Dataset, history: Dataset | None, k: int, repeats: bool
     ) -> "ScoringSetup":
         """Collective. Each band has about as many of this model's users, or of its pairs."""
         activity = Bands.of_equal_weight(comm, (history or model.seen).pairs.counts())
         counts = model.seen.item_totals(comm)[model.seen.items.share.span]
-        return cls(test, history, k, activity, Bands.of_equal_weight(comm, counts, counts))
+        return cls(test, history, k, repeats, activity, Bands.of_equal_weight(comm, counts, counts))
 
     def score(self, comm: Comm, model: Model) -> Quality:
         """Collective. The same on every rank."""
         means, item_bands = Means(), self.popularity.of(model.seen.item_totals(comm))
 
         def tallied() -> Iterator[Judged]:
-            for batch in judge(comm, model, self.test, self.k, self.history):
+            for batch in judge(comm, model, self.test, self.k, self.history, self.repeats):
                 means.add(self._by_band(batch, item_bands))
                 yield batch
 

@@ -45,10 +45,17 @@ def held_out_items(comm: Comm, test: Dataset, users: pa.LargeStringArray) -> lis
 
 
 def samples(
-    comm: Comm, model: Model, users: pa.LargeStringArray, history: Dataset | None, titles: pa.Array | None
+    comm: Comm,
+    model: Model,
+    users: pa.LargeStringArray,
+    history: Dataset | None,
+    titles: pa.Array | None,
+    repeats: bool,
 ) -> list[Sample]:
     """`titles` are those of this rank's share of the model's items."""
-    ((asked, lists),) = Ranker(model).lists(comm, who.named(comm, model, users, history), _ITEMS_SHOWN)
+    ((asked, lists),) = Ranker(model).lists(
+        comm, who.named(comm, model, users, history), _ITEMS_SHOWN, repeats
+    )
     seen, filled = asked.seen, lists.indexes >= 0
     some_seen = seen.keep(np.arange(len(seen)) - seen.offsets[seen.users()] < _ITEMS_SHOWN)
     listed = Pairs(offsets_of(filled.sum(axis=1)), lists.indexes[filled])

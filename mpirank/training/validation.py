@@ -32,15 +32,21 @@ class Validator:
     """Scores models by one metric on a fixed sample of held-out users. It is collective throughout."""
 
     def __init__(
-        self, comm: Comm, valid: Dataset, metric: str, users: int, history: Dataset | None = None
+        self,
+        comm: Comm,
+        valid: Dataset,
+        metric: str,
+        users: int,
+        history: Dataset | None = None,
+        repeats: bool = False,
     ) -> None:
-        self._comm, self._history, self.metric = comm, history, metric
+        self._comm, self._history, self._repeats, self.metric = comm, history, repeats, metric
         self.sample = sample_users(comm, valid, users, seed=0)
 
     def score(self, model: Model) -> Score:
         comm, k, first = self._comm, cutoff_of(self.metric), self.sample.users.share.start
         means, sums, users = Means(), np.zeros(_GROUPS), 0
-        for batch in judge(comm, model, self.sample, k, self._history):
+        for batch in judge(comm, model, self.sample, k, self._history, self._repeats):
             scored = np.flatnonzero(batch.relevant)
             scores = per_user(batch.hits()[scored], batch.relevant[scored], [k])[self.metric]
             means.add({self.metric: scores})

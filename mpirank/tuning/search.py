@@ -53,19 +53,26 @@ class Search:
     """Every method is collective, unless it is for rank 0, which alone has the chooser."""
 
     def __init__(
-        self, comm: Comm, dataset: Dataset, split: Split, pinned: Settings, metric: str, output: Path | None
+        self,
+        comm: Comm,
+        dataset: Dataset,
+        split: Split,
+        pinned: Settings,
+        metric: str,
+        output: Path | None,
+        repeats: bool = False,
     ) -> None:
         """`dataset` is what the final model is to be trained on. Trials train and are scored on `split`."""
         from mpirank.tuning.chooser import Chooser
 
         self._comm, self._data, self._metric, self._output = comm, split.train, metric, output
         users = max(_FEWEST_USERS, _MOST_SCORES // len(split.train.items))
-        self._validator = Validator(comm, split.test, metric, users, split.history)
-        self._quick_validator = Validator(comm, split.test, metric, _USERS_A_LOOK, split.history)
+        self._validator = Validator(comm, split.test, metric, users, split.history, repeats)
+        self._quick_validator = Validator(comm, split.test, metric, _USERS_A_LOOK, split.history, repeats)
         dataset = dataset.with_only(METHODS[pinned.method].columns(pinned))
         identity: dict[str, Any] = {"method": pinned.method, "data": fingerprint(comm, dataset)}
         identity["valid"] = [part and fingerprint(comm, part) for part in (split.test, split.history)]
-        identity |= {"metric": metric, "given": pinned.as_dict()}
+        identity |= {"metric": metric + " with repeats" * repeats, "given": pinned.as_dict()}
         defaults = METHODS[pinned.method].trainer.resolve(comm, dataset, pinned, False)
         shape = dataset.shape(comm)
 
