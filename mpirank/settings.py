@@ -134,7 +134,9 @@ class LogRecipe(Settings):
 
     users: int = setting(10_000, int, "How many users.", 1, 2**31 - 1)
     items: int = setting(2_000, int, "How many items; the rarest may never be drawn.", 1, 2**31 - 1)
-    interactions: int = setting(300_000, int, "How many rows, each a distinct pair.", 1)
+    interactions: int = setting(300_000, int, "How many distinct pairs.", 1)
     skew: float = setting(1.0, float, "0 is uniform, 1 is like MovieLens, and more is steeper.", 0, 5)
     tastes: int | None = setting(None, int, "Groups of items that go together.", 1)
+    trends: float = setting(0.0, float, "The part of the rows that fall in their item's season.", 0, 1)
+    repeats: float = setting(0.0, float, "The part of the rows that repeat a pair.", 0, 0.9)
     seed: int = seed_setting()

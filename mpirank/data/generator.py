@@ -1,4 +1,4 @@
-"""A seeded log of any size, with planted tastes and power-law users and items."""
+"""A seeded log of any size, with power-law users and items, planted tastes and, on request, trends and repeats."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mpirank.arrow import arrow_numbers
 from mpirank.comm.base import Comm
-from mpirank.data.hashing import random_keys, stream
+from mpirank.data.hashing import random_fractions, random_keys, stream
 from mpirank.data.pairs import offsets_of
 from mpirank.data.share import Share, batches
 from mpirank.errors import InputError
@@ -24,6 +24,7 @@ _QUANTILES = 2**14
 _ON_TASTE = 80  # percent of a user's items
 _TRIES = 20  # before a user who has run out of favourites takes any item
 _FIRST_SECOND, _SECONDS = 1_704_067_200, 366 * 86_400  # the year 2024
+_SEASON = 1 / 8  # of the year, in which an item rises; it falls in as much again
 
 
 def _weights(count: int, exponent: float) -> np.ndarray:
@@ -45,7 +46,7 @@ def _pairs_of_each_user(recipe: LogRecipe, random: np.random.Generator) -> np.nd
 
 
 def generate(comm: Comm, recipe: LogRecipe) -> Iterator[pa.Table]:
-    """Collective. This rank's rows, each a distinct pair. The log is the same on any number of ranks."""
+    """Collective. This rank's rows. The log is the same on any number of ranks."""
     random = np.random.default_rng(recipe.seed)
     offsets = offsets_of(_pairs_of_each_user(recipe, random))
     names = random.permutation(recipe.items)
@@ -54,14 +55,38 @@ def generate(comm: Comm, recipe: LogRecipe) -> Iterator[pa.Table]:
     quantiles = np.interp(steps, cumulative / cumulative[-1], steps) * recipe.items
     tastes = min(recipe.tastes or round(math.sqrt(recipe.items) / 2) or 1, recipe.items)
     share, takers = Share.balanced(comm, offsets), np.full(recipe.items, -1)
-    for start, stop in batches(comm, share.count, math.ceil(recipe.interactions / recipe.users)):
+    rows_a_user = math.ceil(recipe.interactions / recipe.users / (1 - recipe.repeats))
+    for start, stop in batches(comm, share.count, rows_a_user):
         users = np.arange(share.start + start, share.start + stop)
         counts = offsets[users + 1] - offsets[users]
         items, seconds = np.empty((2, counts.sum()), np.int64)
         states = random_keys(users, stream(recipe.seed)).view(np.uint64)
         _draw(users, counts, states, quantiles, tastes, takers, items, seconds)
-        columns = [_ids("u", users.repeat(counts)), _ids("i", names[items]), arrow_numbers(seconds)]
+        users = users.repeat(counts)
+        if recipe.trends or recipe.repeats:
+            pairs = offsets[share.start + start] + np.arange(len(items))
+            rows = _rows_of_each_pair(recipe, pairs, items)
+            users, items = users.repeat(rows), items.repeat(rows)
+            keys = np.repeat((pairs << 16) - offsets_of(rows)[:-1], rows) + np.arange(len(items))
+            seconds = _seconds_of_rows(recipe, keys, items)
+        columns = [_ids("u", users), _ids("i", names[items]), arrow_numbers(seconds)]
         yield pa.Table.from_arrays(columns, ["user", "item", "time"])
+
+
+def _rows_of_each_pair(recipe: LogRecipe, pairs: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Geometric, so that a pair's past rows foretell its next. Users come back to some items more than to others."""
+    mean = 2 * random_fractions(items, stream(recipe.seed, 1)) * recipe.repeats / (1 - recipe.repeats)
+    with np.errstate(divide="ignore"):
+        more = np.log(random_fractions(pairs, stream(recipe.seed, 2))) / np.log(mean / (1 + mean))
+    return 1 + more.astype(np.int64)
+
+
+def _seconds_of_rows(recipe: LogRecipe, keys: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Seasons wrap around the new year, so that every month is about as busy."""
+    chance, first, second = (random_fractions(keys, stream(recipe.seed, draw)) for draw in (3, 4, 5))
+    in_season = random_fractions(items, stream(recipe.seed, 6)) + _SEASON * (first - second)
+    parts = np.where(chance < recipe.trends, in_season, first)
+    return _FIRST_SECOND + np.floor(parts * _SECONDS).astype(np.int64) % _SECONDS
 
 
 def _ids(prefix: str, numbers: np.ndarray) -> pa.LargeStringArray:

@@ -30,6 +30,11 @@ def random_keys(keys: np.ndarray, state: np.uint64) -> np.ndarray:
     return drawn.view(np.int64)
 
 
+def random_fractions(keys: np.ndarray, state: np.uint64) -> np.ndarray:
+    """A random number from 0 to 1 for each int64 key."""
+    return random_keys(keys, state) / 2**64 + 0.5
+
+
 def _digest(comm: Comm, numbers: np.ndarray) -> int:
     """Collective. Of the array that the ranks' arrays make in rank order."""
     first, total = Share.of(comm, len(numbers)).start, 0

@@ -99,8 +99,9 @@ def test_recent_popularity(comm):
         train(comm, timed(comm), PopularSettings(since="2000-01-01"))
 
 
-def test_a_generated_log_does_not_depend_on_the_ranks(comm, monkeypatch):
-    recipe = LogRecipe(users=40, items=30, interactions=500)
+@pytest.mark.parametrize("planted", [{}, {"trends": 0.5, "repeats": 0.4}])
+def test_a_generated_log_does_not_depend_on_the_ranks(comm, monkeypatch, planted):
+    recipe = LogRecipe(users=40, items=30, interactions=500, **planted)
     serial = pa.concat_tables(generate(alone(), recipe)).to_pylist()
     monkeypatch.setattr(share, "_ENTRIES_A_BATCH", 100)
     assert all_rows(comm, pa.concat_tables(generate(comm, recipe))) == serial
