@@ -48,6 +48,13 @@ class Model:
         return self.seen.origin.get("tallied", False)
 
     @property
+    def graph(self) -> tuple[np.ndarray, np.ndarray]:
+        """The items' neighbours and their weights. Without a graph, the rows are empty."""
+        if self.has_graph:
+            return self.item_arrays["neighbors"], self.item_arrays["weights"]
+        return np.zeros((len(self.item_vectors), 0), np.int32), self.item_vectors[:, :0]
+
+    @property
     def user_vectors(self) -> np.ndarray:
         return self.user_arrays["factors"]
 
