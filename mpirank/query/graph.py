@@ -21,11 +21,9 @@ _PRODUCTS_AN_ENTRY = 50  # that take as long as one entry of the graph
 def graph_of(comm: Comm, model: Model) -> GraphBlock:
     """Collective. The entries that lead to this rank's share of the items, at the same size on every rank."""
     if "graph" not in model.cache:
-        share = model.seen.items.share
-        neighbors = model.item_arrays.get("neighbors", np.zeros((share.count, 0), np.int32))
-        filled = neighbors >= 0
-        counts, targets = filled.sum(axis=1), neighbors[filled]
-        weights = model.item_arrays["weights"][filled] if model.has_graph else np.zeros(0, np.float32)
+        share, (neighbors, weights) = model.seen.items.share, model.graph
+        filled = (neighbors >= 0) & (weights > 0)  # the kernels take a sum of 0 for an item not yet touched
+        counts, targets, weights = filled.sum(axis=1), neighbors[filled], weights[filled]
         if comm.size > 1:
             route, sources = (
                 Route(comm, share.owners(targets)),

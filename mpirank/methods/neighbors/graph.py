@@ -8,7 +8,7 @@ import numpy as np
 from mpirank.comm.base import Comm
 from mpirank.comm.route import Route
 from mpirank.data import Dataset, Pairs
-from mpirank.data.hashing import random_keys, stream
+from mpirank.data.hashing import random_fractions, stream
 from mpirank.jit.compiling import kernel
 from mpirank.jit.heaps import EMPTY, offer, threshold, unpack
 
@@ -52,9 +52,7 @@ def _sampled(pairs: Pairs, first_user: int, rates: np.ndarray, state: np.uint64)
     if not len(doubtful := np.flatnonzero(rates < 1)):
         return pairs
     kept = np.ones(len(pairs), bool)
-    kept[doubtful] = (
-        random_keys(pairs.keys()[doubtful] + (first_user << 32), state) / 2**64 + 0.5 < rates[doubtful]
-    )
+    kept[doubtful] = random_fractions(pairs.keys()[doubtful] + (first_user << 32), state) < rates[doubtful]
     return pairs.keep(kept)
 
 
