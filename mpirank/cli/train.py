@@ -22,8 +22,10 @@ _refining_options = common.stacked(
     common.metric_option,
     file_option("--init", "Start from this earlier model, matched by id."),
 )
+_config_option = file_option(
+    "--config", "Settings from a TOML file, such as `tune` writes. Flags override it."
+)
 _long_run_options = common.stacked(
-    file_option("--config", "Settings from a TOML file, such as `tune` writes. Flags override it."),
     click.option("--resume", is_flag=True, help="Refuse OUTPUT.checkpoint if it is of another run."),
     click.option("--checkpoint-every", type=click.FloatRange(0), default=CHECKPOINT_SECONDS, help=_EVERY),
     click.option("--stop-on-usr1", is_flag=True, help="Stop after the checkpoint that SIGUSR1 asks for."),
@@ -48,6 +50,7 @@ def _add_training(method: Method) -> None:
     @common.data_argument
     @file_option("-o --output", "The model's file.", required=True)
     @common.settings_options(method.settings)
+    @common.stacked(*[_config_option] * bool(method.search))
     @common.stacked(*[_refining_options] * method.refinable, *[_long_run_options] * bool(method.step))
     @common.reading_options
     @on_ranks(lambda options: pairs_in(options["data"]))
