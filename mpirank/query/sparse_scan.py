@@ -103,12 +103,12 @@ def rescore(
 def sums_at(
     sources: Rows, wanted: Rows, first: int, graph: GraphBlock, room: tuple, found: np.ndarray
 ) -> None:
-    """For the wanted items that are in this block, the sum of the query's rows of the graph."""
+    """For the wanted items that are in this block, add the sum of the query's rows of the graph to `found`."""
     sums, touched = room
     for query in range(len(sources.offsets) - 1):
         count = _add_rows(sources, query, graph, sums, touched)
         for entry in range(wanted.offsets[query], wanted.offsets[query + 1]):
             if np.uint64(wanted.items[entry] - first) < np.uint64(len(sums)):
-                found[entry] = sums[wanted.items[entry] - first]
+                found[entry] += sums[wanted.items[entry] - first]  # `sums` may reach into the next block
         for place in touched[:count]:
             sums[place] = 0

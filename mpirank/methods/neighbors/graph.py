@@ -30,8 +30,8 @@ def build_graph(
         comm, dataset, _sampled(pairs, share.start, item_rates[pairs.items], stream(settings.seed, 6))
     )
 
-    user_weights = (user_counts**-settings.user_exponent / user_rates).astype(np.float32)
-    target_scales = (item_counts**-settings.target_exponent).astype(np.float32)
+    user_weights = (user_counts ** -float(settings.user_exponent) / user_rates).astype(np.float32)
+    target_scales = (item_counts ** -float(settings.target_exponent)).astype(np.float32)
     heaps = np.full((len(own_counts), min(settings.neighbors, max(1, len(item_counts) - 1))), EMPTY)
     room = np.zeros(len(item_counts), np.float32), np.empty(len(item_counts) + 1, np.uint32)
     for start, stop in comm.in_step(_batches(users_of, comm.total(len(rows)) / share.total), (0, 0)):
@@ -43,7 +43,7 @@ def build_graph(
         lists = batch.offsets, batch.items.view(np.uint32), theirs.offsets, theirs.items.view(np.uint32)
         _nearest(lists, weights, target_scales, dataset.items.share.start + start, room, heaps[start:stop])
     neighbors, sums = unpack(heaps)
-    source_scales = own_counts**-settings.source_exponent / item_rates[dataset.items.share.span]
+    source_scales = own_counts ** -float(settings.source_exponent) / item_rates[dataset.items.share.span]
     return neighbors, np.where(neighbors >= 0, sums, 0) * source_scales.astype(np.float32)[:, None]
 
 

@@ -13,9 +13,7 @@ from mpirank.methods.neighbors.graph import build_graph
 from mpirank.methods.trainer import SparseTerm, Trainer, two_pairs
 
 _MOST_ENTRIES = 4 * 10**7  # of a default table
-_TIE_BREAK = (
-    1e-12  # times an item's users: too little to pass any neighbour, but it orders the rest of a list
-)
+_TIE_BREAK = 1e-30  # times an item's users: too little to pass a neighbour, but it orders the rest of a list
 
 
 class NeighborsTrainer(Trainer):
