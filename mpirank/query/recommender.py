@@ -16,7 +16,8 @@ from mpirank.methods import METHODS
 from mpirank.query import users as who
 from mpirank.query.filters import IdList, eligible
 from mpirank.query.ranker import Ranker
-from mpirank.query.topk import Catalogue, Lists, lengths_of
+from mpirank.query.similar import Nearest, nearest_in
+from mpirank.query.topk import Lists
 from mpirank.settings import check_number
 
 _SOURCE_NAMES = texts_of(who.SOURCES)
@@ -49,7 +50,7 @@ class Recommender:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.ranker = Ranker(model)
-        self._neighbours: dict[str, Catalogue] = {}
+        self._nearest: dict[str, Nearest] = {}
 
     def recommend(
         self, comm: Comm, question: Question, history: Dataset | None = None, keep_seen: bool = False
@@ -102,28 +103,24 @@ class Recommender:
         return pa.Table.from_arrays(columns, ["user", "item", "rank", "score", "source"])
 
     def similar(self, comm: Comm, side: str, question: Question) -> Iterator[pa.Table]:
-        """Collective. This rank's rows of the nearest "items" or "users" by cosine, in at least one batch."""
+        """Collective. This rank's rows of the nearest "items" or "users", in at least one batch."""
         model = self.model
         ids = model.seen.items if side == "items" else model.seen.users
-        vectors = model.item_vectors if side == "items" else model.user_vectors
         k = min(check_number("k", question.k, int, 1), len(ids))
         if not METHODS[model.settings.method].personal:
             comm.warn(f"a {model.settings.method} model knows no tastes, so all its {side} are equally alike")
         allowed = eligible(comm, ids, question.only, question.exclude)
-        catalogue = allowed is None and self._neighbours.get(side)
-        catalogue = catalogue or Catalogue(ids.share, _unit(vectors), allowed)
+        nearest = (allowed is None and self._nearest.get(side)) or nearest_in(comm, model, side, allowed)
         if allowed is None:
-            self._neighbours[side] = catalogue
+            self._nearest[side] = nearest
         asked = ids.match(comm, question.about.texts) if question.about else ids.share.indexes()
         if question.about:
             question.about.report(comm, asked < 0, "left out")
             asked = asked[asked >= 0]
 
-        for start, stop in batches(comm, len(asked), k):
+        for start, stop in batches(comm, len(asked), max(k, model.graph[0].shape[1] // 8)):
             indexes = asked[start:stop]
-            themselves = Pairs(np.arange(len(indexes) + 1), indexes.astype(np.int32))
-            lists = catalogue.top_k(comm, _unit(ids.share.fetch(comm, vectors, indexes)), themselves, k)
-            rows, listed, columns = _columns(comm, lists._replace(scores=lists.scores.clip(-1, 1)), ids)
+            rows, listed, columns = _columns(comm, nearest(comm, indexes, k), ids)
             own = take(ids.names(comm, indexes), rows)
             table = {"id": own, "neighbor": columns.pop("id"), **columns}
             if question.titles is not None:
@@ -145,11 +142,6 @@ def _typed_like(comm: Comm, ids: Ids, texts: pa.LargeStringArray) -> pa.Array:
         typed = None
     exact = typed is texts or (typed is not None and typed.cast(texts.type).equals(texts))  # 007 is not 7
     return typed if comm.all(exact) else texts
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    """Vectors of length 1. One of length 0 stays so, and is like nothing."""
-    return vectors / np.maximum(lengths_of(vectors), np.finfo(np.float32).tiny).astype(np.float32)[:, None]
 
 
 def _columns(comm: Comm, lists: Lists, ids: Ids) -> tuple[np.ndarray, np.ndarray, dict[str, pa.Array]]:

@@ -44,7 +44,6 @@ class NeighborsTrainer(Trainer):
         )
         neighbors, weights = build_graph(self.comm, dataset, self.item_counts, self.settings)
         counts = self.item_counts[dataset.items.share.span, None].astype(np.float32)
-        model = self.model_of(
-            np.ones((dataset.users.share.count, 1), np.float32), counts * np.float32(_TIE_BREAK)
-        )
+        ones = np.ones((dataset.users.share.count, 1), np.float32)
+        model = self.model_of(ones, counts * np.float32(_TIE_BREAK), taste_factors=0)
         return replace(model, item_arrays=model.item_arrays | {"neighbors": neighbors, "weights": weights})

@@ -1,0 +1,76 @@
+"""The nearest items or users: by the vectors' cosine, by the graph, or by both."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from mpirank.comm.base import Comm
+from mpirank.data import Model, Pairs
+from mpirank.errors import InputError
+from mpirank.methods.trainer import SparseTerm
+from mpirank.query.topk import Catalogue, Lists, lengths_of
+
+# Collective. The k nearest to each of this rank's global indexes.
+Nearest = Callable[[Comm, np.ndarray, int], Lists]
+
+_HALF_TRUSTED = 20  # users, with which an item's cosine counts half
+_GRAPH_PART = 0.5  # of the score of an item's best neighbour in the graph
+
+
+def nearest_in(comm: Comm, model: Model, side: str, allowed: np.ndarray | None) -> Nearest:
+    """Collective. Among the "items" or "users" that a mask over this rank's share allows."""
+    tastes = model.facts.get("taste_factors")
+    if tastes == 0 and side == "items" and model.has_graph:
+        return partial(_by_graph, model, allowed)
+    if tastes == 0:
+        raise InputError(f"this {model.settings.method} model has no vectors by which to compare {side}")
+
+    share = (model.seen.items if side == "items" else model.seen.users).share
+    vectors = (model.item_vectors if side == "items" else model.user_vectors)[:, :tastes]
+    listed = _unit(vectors)
+    if side == "items" and (tastes or model.has_graph):
+        counts = model.item_arrays["counts"][:, None].astype(np.float32)
+        listed *= counts / (counts + _HALF_TRUSTED)
+    with_graph = side == "items" and model.has_graph
+    top_k = (
+        _with_graph(comm, model, listed, allowed) if with_graph else Catalogue(share, listed, allowed).top_k
+    )
+
+    def nearest(comm: Comm, indexes: np.ndarray, k: int) -> Lists:
+        themselves = Pairs(np.arange(len(indexes) + 1), indexes.astype(np.int32))
+        lists = top_k(comm, _unit(share.fetch(comm, vectors, indexes)), themselves, k)
+        return lists._replace(scores=lists.scores.clip(-1, 1))
+
+    return nearest
+
+
+def _with_graph(comm: Comm, model: Model, listed: np.ndarray, allowed: np.ndarray | None) -> Callable:
+    """Collective. A `Catalogue.top_k` for items, each barred from its own list, that mixes in their graph rows."""
+    from mpirank.query.graph import SparseCatalogue
+
+    catalogue, best = SparseCatalogue(comm, model, listed * (1 - _GRAPH_PART), allowed), model.graph[1][:, 0]
+    scales = np.divide(_GRAPH_PART, best, out=np.zeros_like(best), where=best >= np.finfo(np.float32).tiny)
+
+    def top_k(comm: Comm, queries: np.ndarray, themselves: Pairs, k: int) -> Lists:
+        term = SparseTerm(model.seen.items.share.fetch(comm, scales, themselves.items))
+        return catalogue.top_k(comm, queries, themselves, k, themselves, term)
+
+    return top_k
+
+
+def _by_graph(model: Model, allowed: np.ndarray | None, comm: Comm, indexes: np.ndarray, k: int) -> Lists:
+    """Collective. The start of each item's row, so a list holds only items with which it shares a user."""
+    share = model.seen.items.share
+    if allowed is None:
+        return Lists(*(share.fetch(comm, rows[:, :k], indexes) for rows in model.graph))
+    neighbors, weights = (share.fetch(comm, rows, indexes) for rows in model.graph)
+    passed = share.fetch(comm, allowed, neighbors.clip(0).ravel())
+    neighbors = np.where(passed.reshape(neighbors.shape), neighbors, -1)
+    order = np.argsort(neighbors < 0, axis=1, kind="stable")[:, :k]
+    return Lists(*(np.take_along_axis(rows, order, axis=1) for rows in (neighbors, weights)))
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    """Vectors of length 1. One of length 0 stays so, and is like nothing."""
+    return vectors / np.maximum(lengths_of(vectors), np.finfo(np.float32).tiny).astype(np.float32)[:, None]
