@@ -15,11 +15,13 @@ from mpirank.operations.inputs import checked_call, open_model, read_beside
 from mpirank.operations.threads import spread
 from mpirank.settings import METRIC, Settings
 from mpirank.storage.configs import read_config
-from mpirank.storage.exports import export_vectors
+from mpirank.storage.exports import GAINS_FILE, GRAPH_FILE, model_tables
 from mpirank.storage.models import save_model
+from mpirank.storage.outputs import all_or_none
+from mpirank.storage.tables import write_table
 from mpirank.training import loop
 from mpirank.training.checkpointing import CheckpointRule
-from mpirank.wording import counted
+from mpirank.wording import counted, listed
 
 
 def train(
@@ -77,13 +79,18 @@ def save(comm: Comm, model: Model, output: Path, read_from: Iterable[Path]) -> N
 
 
 def export(comm: Comm, model: Model | Path, folder: Path, read_from: Iterable[Path] = ()) -> None:
-    trained, users, items = open_model(comm, model), folder / "users.parquet", folder / "items.parquet"
+    trained = open_model(comm, model)
+    term = METHODS[trained.settings.method].trainer.sparse_term(comm, trained, trained.seen.pairs)
+    tables, score = model_tables(comm, trained, *term or ())
     try:
         comm.on_first(lambda: folder.mkdir(parents=True, exist_ok=True))
     except OSError as error:
         raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
-    with checked_call(
-        comm, None, [model, *filter(Path.exists, read_from)], (users, "table"), (items, "table")
-    ):
-        export_vectors(comm, users, items, trained)
-    comm.say(f"wrote {users} and {items}")
+    outputs = [(folder / name, "table") for name in tables]
+    with checked_call(comm, None, [model, *filter(Path.exists, read_from)], *outputs), all_or_none(comm):
+        for name, rows in tables.items():
+            write_table(comm, folder / name, rows)
+    comm.say(f"wrote {listed((str(path) for path, _ in outputs), 'and')}\nscore = {score}")
+    for name in (GRAPH_FILE, GAINS_FILE):
+        if name not in tables and (folder / name).exists():
+            comm.warn(f"{folder / name} is not of this model, and is no part of its scores")

@@ -1,6 +1,7 @@
 """Models and data sets as tables, for other tools."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,27 +9,60 @@ import pyarrow as pa
 
 from mpirank.arrow import arrow_numbers, take
 from mpirank.comm.base import Comm
-from mpirank.data import Dataset, Ids, Model, batches
+from mpirank.data import Dataset, Ids, Model, Pairs, batches
 from mpirank.data.dataset import DISLIKES
 from mpirank.data.events import events_of
 from mpirank.storage import hdf5
 from mpirank.storage.datasets import save_dataset
-from mpirank.storage.outputs import all_or_none
 from mpirank.storage.tables import write_table
 
-
-def export_vectors(comm: Comm, users: Path, items: Path, model: Model) -> None:
-    """Collective. Two tables of ids and vectors, whose plain dot product is the score."""
-    with all_or_none(comm):
-        write_table(comm, users, _vector_rows(comm, model.seen.users, model.user_vectors))
-        write_table(comm, items, _vector_rows(comm, model.seen.items, model.item_vectors))
+GRAPH_FILE, GAINS_FILE = "neighbors.parquet", "own.parquet"
 
 
-def _vector_rows(comm: Comm, ids: Ids, vectors: np.ndarray) -> Iterator[pa.Table]:
+def model_tables(
+    comm: Comm, model: Model, scales: np.ndarray | None = None, gains: np.ndarray | None = None
+) -> tuple[dict[str, Iterator[pa.Table]], str]:
+    """Not collective, but reading a table is. The tables by their files' names, and how they add up to a score.
+
+    `scales` and `gains` are the sparse term of this rank's users.
+    """
+    seen, score = model.seen, "user vector · item vector"
+    scales = scales if model.has_graph else None
+    tables = {
+        "users.parquet": _vector_rows(comm, seen.users, model.user_vectors, scales),
+        "items.parquet": _vector_rows(comm, seen.items, model.item_vectors),
+    }
+    if scales is not None:
+        tables[GRAPH_FILE] = _graph_rows(comm, model)
+        score += " + scale × (sum of the weights from the user's items to that item)"
+    if gains is not None:
+        own = replace(seen, pairs=Pairs(seen.pairs.offsets, seen.pairs.items, gains), aside={})
+        tables[GAINS_FILE] = (
+            rows.rename_columns(["user", "item", "gain"]) for rows in _event_rows(comm, own)
+        )
+        score += " + gain"
+    return tables, score
+
+
+def _graph_rows(comm: Comm, model: Model) -> Iterator[pa.Table]:
+    ids, (neighbors, weights) = model.seen.items, model.graph
+    for start, stop in batches(comm, *neighbors.shape):
+        rows, places = np.nonzero(neighbors[start:stop] >= 0)
+        rows += start
+        columns = [ids.typed(take(ids.local, rows)), ids.names(comm, neighbors[rows, places])]
+        yield pa.Table.from_arrays(
+            [*columns, arrow_numbers(weights[rows, places])], ["item", "neighbor", "weight"]
+        )
+
+
+def _vector_rows(
+    comm: Comm, ids: Ids, vectors: np.ndarray, scales: np.ndarray | None = None
+) -> Iterator[pa.Table]:
     factors = vectors.shape[1]
     for start, stop in batches(comm, len(vectors), max(1, factors // 8)):
         column = pa.FixedSizeListArray.from_arrays(arrow_numbers(vectors[start:stop].ravel()), factors)
-        yield pa.Table.from_arrays([ids.typed(ids.local[start:stop]), column], ["id", "vector"])
+        table = pa.Table.from_arrays([ids.typed(ids.local[start:stop]), column], ["id", "vector"])
+        yield table if scales is None else table.append_column("scale", arrow_numbers(scales[start:stop]))
 
 
 def save_data(comm: Comm, path: Path, dataset: Dataset) -> None:
