@@ -1,6 +1,7 @@
 """The nearest items or users: by the vectors' cosine, by the graph, or by both."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,7 @@ from mpirank.query.topk import Catalogue, Lists, lengths_of
 # Collective. The k nearest to each of this rank's global indexes.
 Nearest = Callable[[Comm, np.ndarray, int], Lists]
 
-_HALF_TRUSTED = 20  # users, with which an item's cosine counts half
+_HALF_TRUSTED = 20  # users, with which an item's likeness to others counts half
 _GRAPH_PART = 0.5  # of the score of an item's best neighbour in the graph
 
 
@@ -30,8 +31,7 @@ def nearest_in(comm: Comm, model: Model, side: str, allowed: np.ndarray | None) 
     vectors = (model.item_vectors if side == "items" else model.user_vectors)[:, :tastes]
     listed = _unit(vectors)
     if side == "items" and (tastes or model.has_graph):
-        counts = model.item_arrays["counts"][:, None].astype(np.float32)
-        listed *= counts / (counts + _HALF_TRUSTED)
+        listed *= _trust(model.item_arrays["counts"])[:, None]
     with_graph = side == "items" and model.has_graph
     top_k = (
         _with_graph(comm, model, listed, allowed) if with_graph else Catalogue(share, listed, allowed).top_k
@@ -49,7 +49,12 @@ def _with_graph(comm: Comm, model: Model, listed: np.ndarray, allowed: np.ndarra
     """Collective. A `Catalogue.top_k` for items, each barred from its own list, that mixes in their graph rows."""
     from mpirank.query.graph import SparseCatalogue
 
-    catalogue, best = SparseCatalogue(comm, model, listed * (1 - _GRAPH_PART), allowed), model.graph[1][:, 0]
+    if "shrunk" not in model.cache:
+        neighbors, weights = model.graph
+        weights = weights * _trust(model.all_item_counts(comm))[neighbors]
+        model.cache["shrunk"] = replace(model, item_arrays=model.item_arrays | {"weights": weights})
+    catalogue = SparseCatalogue(comm, model.cache["shrunk"], listed * (1 - _GRAPH_PART), allowed)
+    best = model.cache["shrunk"].graph[1].max(axis=1)
     scales = np.divide(_GRAPH_PART, best, out=np.zeros_like(best), where=best >= np.finfo(np.float32).tiny)
 
     def top_k(comm: Comm, queries: np.ndarray, themselves: Pairs, k: int) -> Lists:
@@ -69,6 +74,11 @@ def _by_graph(model: Model, allowed: np.ndarray | None, comm: Comm, indexes: np.
     neighbors = np.where(passed.reshape(neighbors.shape), neighbors, -1)
     order = np.argsort(neighbors < 0, axis=1, kind="stable")[:, :k]
     return Lists(*(np.take_along_axis(rows, order, axis=1) for rows in (neighbors, weights)))
+
+
+def _trust(counts: np.ndarray) -> np.ndarray:
+    """An item with few users may be near another by chance."""
+    return (counts / (counts + _HALF_TRUSTED)).astype(np.float32)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

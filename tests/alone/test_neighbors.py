@@ -1,21 +1,28 @@
-"""The item graph, and exact lists for a dot product plus a sparse term, against dense numpy."""
+"""The item graph, and the lists, similar items and exports of a model that has one, against dense numpy."""
 
 import json
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse
 
 import mpirank
+from mpirank.arrow import texts_of
 from mpirank.comm.threads import alone, on_threads
-from mpirank.data import Pairs, offsets_of
+from mpirank.data import Pairs, offsets_of, share
 from mpirank.methods.neighbors import NeighborsSettings, graph
+from mpirank.methods.neighbors.trainer import NeighborsTrainer
 from mpirank.methods.trainer import SparseTerm
+from mpirank.operations.train import export
+from mpirank.query.filters import IdList
 from mpirank.query.graph import SparseCatalogue, graph_scores
+from mpirank.query.recommender import Question, Recommender
+from mpirank.storage import exports
 from mpirank.training.loop import train
-from tests.samples import dataset_of, likes, uneven_rows, whole
+from tests.samples import all_rows, dataset_of, likes, uneven_rows, whole
 from tests.support import run_mpirank
 
 LIKED = likes(90, 61, 0.12).toarray()
@@ -168,3 +175,109 @@ def test_the_commands_tune_train_and_evaluate_a_graph(generated_log, tmp_path):
     )
     assert figures["ndcg@10"] == pytest.approx(mpirank.load(tmp_path / "model.h5").evaluate(test)["ndcg@10"])
     assert figures["ndcg@10"] > 1.5 * mpirank.Popular().fit(training).evaluate(test)["ndcg@10"]
+
+
+def with_vectors(model, graph=True):
+    """Like a blend: four columns of taste, and a long one that is not."""
+    random, seen = np.random.default_rng(0), model.seen
+    users, items = (random.normal(size=(count, 5)) * [1, 1, 1, 1, 9] for count in LIKED.shape)
+    arrays = model.item_arrays if graph else {"counts": model.item_arrays["counts"]}
+    return replace(
+        model,
+        user_arrays={"factors": users[seen.users.share.span].astype(np.float32)},
+        item_arrays=arrays | {"factors": items[seen.items.share.span].astype(np.float32)},
+        facts={"taste_factors": 4},
+    )
+
+
+def cosines(vectors):
+    units = vectors[:, :4] / np.linalg.norm(vectors[:, :4], axis=1, keepdims=True)
+    return units @ units.T
+
+
+def similar_lists(comm, model, side, k, only=None):
+    """Everyone's lists, as padded rows of indexes and of scores."""
+    only = None if only is None else IdList(texts_of([str(index) for index in only]), "only")
+    count = len(getattr(model.seen, side))
+    indexes, scores = np.full((count, k), -1), np.zeros((count, k))
+    for row in all_rows(
+        comm, pa.concat_tables(Recommender(model).similar(comm, side, Question(k, only=only)))
+    ):
+        place = row["id"], row["rank"] - 1
+        indexes[place], scores[place] = row["neighbor"], row["score"]
+    return indexes, scores
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("parts", ["graph", "vectors", "both"])
+def test_similar_items_are_exact(ranks, parts):
+    table, others = dense(*trained(alone(), neighbors=8).graph), ~np.eye(61, dtype=bool)
+    trust = LIKED.sum(axis=0) / (LIKED.sum(axis=0) + 20)
+    by_vectors = cosines(with_vectors(trained(alone())).item_vectors) * trust
+    by_graph = table * trust / (table * trust).max(axis=1, keepdims=True)
+    scores = {"graph": table, "vectors": by_vectors, "both": (by_vectors + by_graph) / 2}[parts]
+    listable = table > 0 if parts == "graph" else others
+
+    def check(comm):
+        model = trained(comm, neighbors=8)
+        model = model if parts == "graph" else with_vectors(model, graph=parts == "both")
+        check_lists(*similar_lists(comm, model, "items", 5), scores, listable)
+        for k in (2, 30):
+            lists = similar_lists(comm, model, "items", k, only=range(0, 61, 3))
+            check_lists(*lists, scores, listable & (np.arange(61) % 3 == 0))
+
+    on_threads(ranks, check)
+
+
+def test_similar_users_need_vectors_and_use_only_those_of_taste():
+    model = with_vectors(trained(alone()))
+    check_lists(
+        *similar_lists(alone(), model, "users", 5), cosines(model.user_vectors), ~np.eye(90, dtype=bool)
+    )
+    with pytest.raises(mpirank.InputError, match="no vectors by which to compare users"):
+        similar_lists(alone(), trained(alone()), "users", 5)
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("parts", ["graph", "gains", "graph and gains"])
+def test_the_exported_tables_add_up_to_the_scores(tmp_path, monkeypatch, caplog, ranks, parts):
+    def sparse_term(comm, model, pairs):
+        gains = np.sin(pairs.items, dtype=np.float32) if "gains" in parts else None
+        return SparseTerm(9 / pairs.counts().astype(np.float32), gains)
+
+    def export_and_recommend(comm):
+        export(comm, model := with_vectors(trained(comm, neighbors=8), "graph" in parts), tmp_path)
+        lists = Recommender(model).recommend(comm, Question(61), keep_seen=True)
+        return all_rows(comm, pa.concat_tables(lists))
+
+    monkeypatch.setattr(NeighborsTrainer, "sparse_term", staticmethod(sparse_term))
+    monkeypatch.setattr(share, "_ENTRIES_A_BATCH", 100)
+    caplog.set_level("INFO", "mpirank")
+    listed = pd.DataFrame(on_threads(ranks, export_and_recommend)[0])
+    tables = {path.stem: pd.read_parquet(path) for path in tmp_path.iterdir()}
+    users, items = tables.pop("users"), tables.pop("items")
+    scores = np.stack(users["vector"]) @ np.stack(items["vector"]).T
+    if "graph" in parts:
+        rows = tables.pop("neighbors")
+        table = scipy.sparse.coo_array((rows["weight"], (rows["item"], rows["neighbor"])), (61, 61))
+        scores += users.pop("scale").to_numpy()[:, None] * (LIKED @ table)
+    if "gains" in parts:
+        rows = tables.pop("own")
+        scores[rows["user"], rows["item"]] += rows["gain"]
+    assert (tables, list(users), len(listed)) == ({}, ["id", "vector"], LIKED.size)
+    np.testing.assert_allclose(scores[listed["user"], listed["item"]], listed["score"], atol=1e-4)
+    assert ("+ scale ×" in caplog.text, "+ gain" in caplog.text) == ("graph" in parts, "gains" in parts)
+
+
+def test_an_export_is_whole_or_absent_and_points_out_another_model_s_table(tmp_path, monkeypatch, caplog):
+    def fail(*_):
+        yield 1 / 0
+
+    export(alone(), trained(alone()), tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    monkeypatch.setattr(exports, "_graph_rows", fail)
+    with pytest.raises(ZeroDivisionError):
+        export(alone(), with_vectors(trained(alone())), tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    export(alone(), with_vectors(trained(alone()), graph=False), tmp_path)
+    assert "neighbors.parquet is not of this model" in caplog.text
