@@ -6,6 +6,7 @@ from typing import Any
 
 from mpirank.comm.base import Comm
 from mpirank.data import Dataset, Model
+from mpirank.data.recent import recent_users
 from mpirank.errors import InputError
 from mpirank.evaluation.metrics import cutoff_of
 from mpirank.ingest.inputs import read_data
@@ -52,11 +53,15 @@ def train(
 
     outputs = (output, "model"), (checkpoint, "checkpoint")
     with checked_call(comm, reading, [data, valid], *outputs, other_inputs=[init, config]):
-        dataset = read_data(comm, data, reading, method.columns(settings))
+        dataset = read_data(comm, data, reading, [*method.columns(settings), "events"])
+        recent = recent_users(comm, dataset)
+        dataset = dataset.with_only(method.columns(settings))
         held_out = read_beside(comm, dataset, valid, reading, "validation data")
         if earlier := init and open_model(comm, init):
             _point_out_lost_users(comm, earlier, dataset)
         model = Model.join(spread(comm, threads, work, dataset, held_out, earlier), dataset)
+        if recent is not None:
+            model.item_arrays.setdefault("recent", recent)
         if output:
             save_model(comm, output, model)
         if checkpoint and comm.rank == 0 and model.facts["checkpointed"]:

@@ -12,13 +12,13 @@ class PopularSettings(Settings):
 
     method = "popular"
 
-    since: str | None = setting(None, str, "Count only the pairs first seen from this ISO date on.")
+    since: str | None = setting(None, str, "Count only the users of an item from this ISO date on.")
 
 
 METHOD = Method(
     settings=PopularSettings,
     estimator="Popular",
     trainer_path=f"{__name__}.trainer:PopularTrainer",
-    columns=lambda popular: ["times"] * bool(popular.since),
+    columns=lambda popular: ["times", "events"] * bool(popular.since),
     personal=False,
 )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from mpirank.data import Model
+from mpirank.data.events import lasts_and_counts
 from mpirank.data.times import parse_time
 from mpirank.errors import InputError
 from mpirank.methods.trainer import Trainer
@@ -12,9 +13,22 @@ class PopularTrainer(Trainer):
     def finish(self) -> Model:
         dataset, since = self.dataset, self.settings.since
         if since:
-            recent = dataset.pairs.keep(dataset.times() >= parse_time(since))
-            self.item_counts = self.comm.add_up(recent.item_totals(len(dataset.items)))
-            if not self.item_counts.any():
-                raise InputError(f"no pair was first seen on or after {since}")
+            self.item_counts = self._users_since(since)
         counts = self.item_counts[dataset.items.share.span, None].astype(np.float32)
-        return self.model_of(np.ones((dataset.users.share.count, 1), np.float32), counts)
+        model = self.model_of(np.ones((dataset.users.share.count, 1), np.float32), counts)
+        if since:  # unknown users get the same list
+            model.item_arrays["recent"] = counts[:, 0]
+        return model
+
+    def _users_since(self, since: str) -> np.ndarray:
+        dataset = self.dataset
+        dataset.times()  # refuses data without them
+        if dataset.origin.get("from_format_1") and dataset.origin["counts"]["merged"]:
+            self.comm.warn(
+                "this data set is of format 1, which keeps only a pair's first time, so users who came back to an"
+                f" item since {since} are not counted; prepare the log again"
+            )
+        counts = dataset.item_totals(self.comm, lasts_and_counts(dataset.pairs)[0] >= parse_time(since))
+        if not counts.any():
+            raise InputError(f"no pair has an event on or after {since}")
+        return counts.astype(np.int32)
