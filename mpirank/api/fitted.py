@@ -137,7 +137,7 @@ class Fitted:
         ranks: int | None = None,
         **reading: Any,
     ) -> pa.Table:
-        """The nearest items by cosine, as the columns id, neighbor, rank and score.
+        """The nearest items, by cosine and by any graph, as the columns id, neighbor, rank and score.
 
         Args:
             items: One id or many. By default all.
@@ -201,10 +201,10 @@ class Fitted:
 
     @public
     def export(self, folder: FilePath) -> None:
-        """Write the ids and the vectors, whose plain dot product is the score.
+        """Write the ids, the vectors and any item graph. Without a graph or gains, the dot product is the score.
 
         Args:
-            folder: Where users.parquet and items.parquet go.
+            folder: Where users.parquet, items.parquet and any neighbors.parquet and own.parquet go.
         """
         train.export(self._parts()[0], self._model, Path(folder), self._files)
 

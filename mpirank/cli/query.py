@@ -75,7 +75,7 @@ def recommend(comm: "Comm", model: Path, history: Any, keep_seen: bool | None, *
 @common.reading_options
 @on_ranks(lambda options: pairs_in(options["about"] or [options["model"]]) // 4)
 def similar(comm: "Comm", side: str, model: Path, **options: Any) -> None:
-    """List the nearest items or users by cosine: id, neighbor, rank, score."""
+    """List the nearest items or users, by cosine and by the graph: id, neighbor, rank, score."""
     from mpirank.operations.query import Request, similar
 
     request = Request(reading_of(options), prints=True, **options)
@@ -84,10 +84,10 @@ def similar(comm: "Comm", side: str, model: Path, **options: Any) -> None:
 
 @click.command()
 @common.model_argument
-@file_option("-o --output", "The folder for users.parquet and items.parquet.", required=True)
+@file_option("-o --output", "The folder for users.parquet, items.parquet and the rest.", required=True)
 @on_ranks(lambda options: pairs_in([options["model"]]) // 100)
 def export(comm: "Comm", model: Path, output: Path) -> None:
-    """Write ids and vectors as Parquet. Their plain dot product is the score."""
+    """Write ids, vectors and any item graph as Parquet, and say how they add up to a score."""
     from mpirank.operations.train import export
 
     export(comm, model, output)
