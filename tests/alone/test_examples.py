@@ -62,7 +62,7 @@ def test_a_user_s_own_mpi_program(generated_log, tmp_path):
     assert (mpirank.load(tmp_path / "model.h5").item_factors_ == on_threads.item_factors_).all()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/python.md", "docs/neighbors.md"])
 def test_the_manual_s_examples(page, generated_log, tmp_path):
     """Blocks marked `bash` or `python` run in order, beside a log.csv. Those marked `sh` install things."""
     (tmp_path / "log.csv").write_bytes(generated_log.read_bytes())
