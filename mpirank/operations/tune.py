@@ -44,6 +44,7 @@ def tune(
     if seconds is not None or trials is None:
         seconds = check_number("--seconds", TUNING_SECONDS if seconds is None else seconds, float, 0.001)
     budget = Budget(seconds, None if trials is None else check_number("--trials", trials, int, 1))
+    repeats = bool(repeats)  # the command gives None without the flag
     if hasattr(pinned, "repeats"):
         pinned = pinned.overridden({"repeats": (repeats := repeats or pinned.repeats)})
     rule = SplitRule.checked(held_out | {"seed": pinned.given().get("seed"), "repeats": repeats})
