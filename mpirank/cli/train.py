@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 _EVERY = f"Seconds between checkpoints. A rerun carries on from the last.  [default: {CHECKPOINT_SECONDS}]"
 _refining_options = common.stacked(
-    file_option("--valid", "Held-out data: keep the best step of training, and stop early."),
+    file_option(
+        "--valid", "Held-out data: to keep the best step and stop early, or to fit a blend's weights."
+    ),
     common.metric_option,
     file_option("--init", "Start from this earlier model, matched by id."),
 )
@@ -51,7 +53,8 @@ def _add_training(method: Method) -> None:
     @file_option("-o --output", "The model's file.", required=True)
     @common.settings_options(method.settings)
     @common.stacked(*[_config_option] * bool(method.search))
-    @common.stacked(*[_refining_options] * method.refinable, *[_long_run_options] * bool(method.step))
+    @common.stacked(*[_refining_options] * method.takes_valid_and_init)
+    @common.stacked(*[_long_run_options] * bool(method.step))
     @common.reading_options
     @on_ranks(lambda options: pairs_in(options["data"]))
     def command(comm: "Comm", data: tuple[Path, ...], output: Path, **options: Any) -> None:

@@ -64,9 +64,7 @@ class Model:
 
     def all_item_counts(self, comm: Comm) -> np.ndarray:
         """Collective. Whole on every rank."""
-        counts = np.zeros(len(self.seen.items), np.int32)
-        counts[self.seen.items.share.span] = self.item_arrays["counts"]
-        return comm.add_up(counts)
+        return self.seen.items.share.whole(comm, self.item_arrays["counts"])
 
     def part(self, comm: Comm) -> "Model":
         """Collective. A view of this rank's share, from a model that is whole."""

@@ -72,6 +72,12 @@ class Share:
         route = Route(comm, self.owners(indexes))
         return route.reply(take(owned, route.send(indexes) - self.start))
 
+    def whole(self, comm: Comm, owned: np.ndarray) -> np.ndarray:
+        """Collective. From a number for each index of this rank, those of all the indexes."""
+        numbers = np.zeros(self.total, owned.dtype)
+        numbers[self.span] = owned
+        return comm.add_up(numbers)
+
     def reshare(self, comm: Comm, owned: np.ndarray, new: "Share") -> np.ndarray:
         """Collective. This rank's rows under another share of the same indexes."""
 

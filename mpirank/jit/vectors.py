@@ -37,6 +37,16 @@ def padded_zeros(rows: int, columns: int, dtype: Any = np.float32) -> np.ndarray
     return memory[start : start + size].view(dtype).reshape(rows, width)
 
 
+def padded(rows: np.ndarray, columns: int) -> np.ndarray:
+    """The rows as `padded_zeros` lays out so many columns; not a copy, if they are so already."""
+    width = padded_width(columns)
+    if rows.shape[1] == width and rows.flags.c_contiguous and rows.ctypes.data % _CACHE_LINE == 0:
+        return rows
+    copy = padded_zeros(len(rows), columns, rows.dtype)
+    copy[:, : rows.shape[1]] = rows
+    return copy
+
+
 def lanes_of(matrix: np.ndarray) -> Lanes:
     return (0,) * (matrix.shape[1] // GROUP)
 

@@ -41,6 +41,7 @@ class Method:
     columns: Callable[[Any], list[str]] = lambda settings: []  # which of "values" and "times" it reads
     step: str | None = None  # what it calls a step of training; with steps come checkpoints
     refinable: bool = False  # it has `factors`, and a model after every step: for --valid and --init
+    composite: bool = False  # its trainer's `guide` makes its own use of --valid and --init
     personal: bool = True  # whether a user's history changes their scores
     sparse: bool = False  # its trainer may add a sparse term to the dot product
     search: Mapping[str, Range] = field(default_factory=dict)  # the most telling setting first
@@ -51,6 +52,10 @@ class Method:
     @property
     def name(self) -> str:
         return self.settings.method
+
+    @property
+    def takes_valid_and_init(self) -> bool:
+        return self.refinable or self.composite
 
     @property
     def trainer(self) -> type["Trainer"]:

@@ -53,6 +53,9 @@ class Trainer:
         """What is added to the dot products of the users with these rows of seen items, if anything is."""
         return None
 
+    def guide(self, valid: Dataset | None, metric: str, earlier: Model | None) -> None:
+        """Of a composite method, before anything else."""
+
     def steps(self) -> Iterator[dict[str, float]]:
         """Train, yielding figures after each step. They are the same on every rank."""
         return iter(())

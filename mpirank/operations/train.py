@@ -45,7 +45,7 @@ def train(
     method, checkpoint = METHODS[kind.method], checkpoints.path if checkpoints else None
     settings = kind.checked(read_config(config, kind) if config else {}).overridden(given)
     cutoff_of(metric)
-    if not method.refinable and comm.any(valid is not None or init is not None):
+    if not method.takes_valid_and_init and comm.any(valid is not None or init is not None):
         raise InputError(f"{method.name} has no model until it ends, so --valid and --init do not apply")
 
     def work(rank: Comm, training: Dataset, held_out: Dataset | None, earlier: Model | None) -> Model:

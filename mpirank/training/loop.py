@@ -21,7 +21,7 @@ OnStep = Callable[[Trainer, dict[str, float]], None]
 class Run:
     """How to go about training, as opposed to the settings of the method."""
 
-    valid: Dataset | None = None  # for a refinable method, like `init`
+    valid: Dataset | None = None  # like `init`, not for every method
     metric: str = METRIC
     init: Model | None = None
     checkpoints: CheckpointRule | None = None
@@ -48,17 +48,19 @@ class _Training:
 
         self._meter = Meter(comm)
         settings = kind.resolve(comm, dataset, settings, warm=run.init is not None)
-        compile_kernels(comm, settings, validates=run.valid is not None)
+        compile_kernels(comm, settings, validates=run.valid is not None and method.refinable)
         self._history: list[dict[str, float]] = []
         self._trainer = kind(comm, dataset, settings)
         self._best = None
-        if run.valid:
+        if method.composite:
+            self._trainer.guide(run.valid, run.metric, run.init)
+        elif run.valid:
             from mpirank.training.validation import BestStep
 
             self._best = BestStep(self._trainer, run.valid, run.metric)
         if earlier and self._checkpointer:
             self._restore(self._checkpointer.load())
-        elif run.init:
+        elif run.init and method.refinable:
             start_from(self._trainer, run.init)
 
     def _identify(self) -> dict[str, Any]:

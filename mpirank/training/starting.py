@@ -38,11 +38,11 @@ def _warm_up(method: str, validates: bool, /, **values: Any) -> None:
 
 def fitted_to(given: Any, earlier: Model) -> Settings:
     """The settings of a run that starts from an earlier model, whose number of factors it keeps."""
-    factors = earlier.user_vectors.shape[1]
     if earlier.settings.method != given.method:
         raise InputError(
             f"the model for --init must be a {given.method} model, not {earlier.settings.method}"
         )
+    factors = earlier.settings.as_dict()["factors"]
     if given.factors not in (None, factors):
         raise InputError(f"the model to start from has {counted(factors, 'factor')}, not {given.factors}")
     return replace(given, factors=factors)

@@ -1,0 +1,72 @@
+"""Which pairs fit the weights, and the clock that trends go by. Every function is collective."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mpirank.comm.base import Comm
+from mpirank.data import Dataset
+from mpirank.data.events import lasts_and_counts
+from mpirank.errors import InputError
+from mpirank.evaluation.splits import Split, cut_in_time, split
+from mpirank.methods.blend import BlendSettings
+from mpirank.settings import SplitRule
+
+_FRACTION, _MOST_FRACTION = 0.1, 0.4
+_STRAYS = 0.001  # of the pairs, whose times may lie far in the future
+_LEAST_KNOWN = 0.15  # of the latest pairs, whose users came before
+_FEWEST_PAIRS = 3000
+
+
+class Clock(NamedTuple):
+    """In microseconds."""
+
+    now: int
+    window: int  # how long the latest tenth of the data took
+
+    def decayed(self, times: np.ndarray, windows: float) -> np.ndarray:
+        """1 for now or later, and half for every so many windows before."""
+        ages = self.now - np.minimum(times, self.now)
+        return np.exp2(ages.astype(np.float32) * np.float32(-1 / (windows * self.window)))
+
+    def rewound(self) -> "Clock":
+        return self._replace(now=self.now - self.window)
+
+
+def clock_of(comm: Comm, dataset: Dataset, repeats: bool) -> Clock:
+    cut, now = (
+        cut_in_time(comm, dataset, SplitRule(by="time", fraction=part, repeats=repeats))
+        for part in (_FRACTION, _STRAYS)
+    )
+    return Clock(now, max(1, now - cut))
+
+
+def way_to_validate(comm: Comm, dataset: Dataset, repeats: bool) -> str:
+    """As the data was split, if it was. By time only where the latest pairs tell of users who came before."""
+    pairs, split_by = dataset.pairs, dataset.origin.get("split", {}).get("by", "time")
+    if pairs.times is None or split_by != "time":
+        return "last" if split_by == "last" and pairs.times is not None else "random"
+    cut = cut_in_time(comm, dataset, SplitRule(by="time", fraction=_FRACTION, repeats=repeats))
+    early, late = pairs.times < cut, (lasts_and_counts(pairs)[0] if repeats else pairs.times) >= cut
+    known = np.bincount(pairs.users(), early, pairs.user_count).repeat(pairs.counts()) > 0
+    all_pairs, before, after, useful = (
+        comm.total(int(n)) for n in (len(pairs), early.sum(), late.sum(), (late & known).sum())
+    )
+    return (
+        "time" if before >= (1 - _MOST_FRACTION) * all_pairs and useful >= _LEAST_KNOWN * after else "random"
+    )
+
+
+def hold_out(comm: Comm, dataset: Dataset, settings: BlendSettings) -> Split | None:
+    """None if there is too little to hold out."""
+    if comm.total(len(dataset.pairs)) < _FEWEST_PAIRS:
+        return None
+    fraction = None if settings.validate_by == "last" else _FRACTION
+    rule = SplitRule(
+        by=settings.validate_by, fraction=fraction, repeats=settings.repeats, seed=settings.seed ^ 1
+    )
+    try:
+        return split(comm, replace(dataset, origin={}), rule, quiet=True)
+    except InputError:  # one side is empty
+        return None

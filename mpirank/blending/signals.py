@@ -1,0 +1,161 @@
+"""The signals, and the model that a weighted sum of them makes: one dot product, and a sparse term."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mpirank.blending.holdout import Clock
+from mpirank.comm.base import Comm
+from mpirank.data import Dataset, Model, Pairs
+from mpirank.data.events import tallied
+from mpirank.data.model import Arrays
+from mpirank.jit.vectors import padded
+from mpirank.linalg.products import RingMatrix
+from mpirank.methods.blend import BlendSettings
+from mpirank.methods.trainer import SparseTerm
+from mpirank.query.topk import lengths_of
+
+Weights = dict[str, float]  # by signal; one that is missing or 0 is dropped
+
+# A user's DBPR vector times four vectors of an item, which add up to one, so that queries pay once.
+BPR = ("bpr", "bpr direction", "smoothed", "smoothed direction")
+SVD, GRAPH, POPULARITY = "svd", "neighbors", "popularity"
+TRENDS = {"short trend": 1 / 6, "long trend": 1}  # half-lives, in windows
+OWN = ("own", "own count", "item returns", "user returns")
+OWN_LATELY = "own lately"
+
+_STRONGEST = 20  # neighbours of an item, whose mean weight is its strength
+
+
+def signals_of(settings: BlendSettings) -> list[str]:
+    timed = settings.validate_by == "time"
+    own = [*OWN, *[OWN_LATELY] * timed] * settings.repeats
+    return [*BPR, SVD, GRAPH, POPULARITY, *list(TRENDS) * timed, *own]
+
+
+def uses_bpr(weights: Weights) -> bool:
+    return any(map(weights.get, BPR))
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What a blend is made of, for this rank's users and items. A part that no weight needs may be None."""
+
+    settings: BlendSettings
+    seen: Dataset
+    clock: Clock | None
+    columns: Arrays  # a number for each item
+    bpr: Model | None
+    smoothed: np.ndarray | None
+    svd: Model | None
+    graph: Model | None
+
+    def blended(self, weights: Weights) -> Model:
+        """Not collective. Its vectors are DBPR's columns, then the SVD's, and last one for popularity."""
+        users, items = [], []
+        arrays: Arrays = {name: self.columns[name] for name in ("counts", "returns") if name in self.columns}
+        facts: dict[str, Any] = {
+            "weights": weights,
+            "clock": self.clock and self.clock._asdict(),
+            "parts": {},
+        }
+        if self.bpr and uses_bpr(weights):
+            users.append(self.bpr.user_vectors)
+            items.append(_mixed(self.bpr.item_vectors, weights, *BPR[:2]))
+            if self.smoothed is not None and any(map(weights.get, BPR[2:])):
+                items[0] += _mixed(self.smoothed, weights, *BPR[2:])
+            arrays["bpr"], facts["parts"]["bpr"] = self.bpr.item_vectors, self.bpr.settings.as_dict()
+        if self.svd and weights.get(SVD):
+            users.append(at_length(self.svd.user_vectors, weights[SVD]))
+            items.append(self.svd.item_vectors)
+            facts["parts"]["svd"] = self.svd.settings.as_dict()
+        if self.graph and weights.get(GRAPH):
+            arrays |= {name: self.graph.item_arrays[name] for name in ("neighbors", "weights")}
+            facts["parts"]["neighbors"] = self.graph.settings.as_dict()
+        facts["taste_factors"] = items[0].shape[1] if items else 0
+        bias = np.zeros((self.seen.items.share.count, 1), np.float32)
+        for name in filter(weights.get, (POPULARITY, *TRENDS)):
+            bias[:, 0] += weights[name] * self.columns[name]
+        user_vectors = np.hstack([*users, np.ones((self.seen.users.share.count, 1), np.float32)])
+        return Model(
+            self.settings,
+            self.seen,
+            {"factors": user_vectors},
+            arrays | {"factors": np.hstack([*items, bias])},
+            facts,
+        )
+
+
+def at_length(vectors: np.ndarray, length: float) -> np.ndarray:
+    return vectors * (length / np.maximum(lengths_of(vectors), 1e-15)).astype(np.float32)[:, None]
+
+
+def _mixed(vectors: np.ndarray, weights: Weights, plain: str, direction: str) -> np.ndarray:
+    return vectors * np.float32(weights.get(plain, 0)) + at_length(vectors, weights.get(direction, 0))
+
+
+def smoothed(comm: Comm, bpr: Model) -> np.ndarray:
+    """Collective. For this rank's items, the sum of their users' vectors over the roots of both counts."""
+    pairs, counts, factors = bpr.seen.pairs, bpr.all_item_counts(comm), bpr.user_vectors.shape[1]
+    entries = (pairs.counts().repeat(pairs.counts()).astype(np.float32) * counts[pairs.items]) ** -0.5
+    matrix = RingMatrix(comm, pairs, entries.astype(np.float32), counts)
+    sums = matrix.transposed_times(padded(bpr.user_vectors, factors), matrix.item_side(factors))
+    return matrix.item_blocks.to_shares(comm, [comm.rank], bpr.seen.items.share, sums)[:, :factors]
+
+
+def seen_and_columns(
+    comm: Comm, dataset: Dataset, clock: Clock | None, repeats: bool
+) -> tuple[Dataset, Arrays]:
+    """Collective. What a model keeps of the data, and the numbers for this rank's items."""
+    span, pairs = dataset.items.share.span, tallied(dataset.pairs)
+    counts = dataset.item_totals(comm)[span]
+    columns = {"counts": counts, POPULARITY: np.log((1 + counts) / 2)}
+    if clock and pairs.times is not None:
+        for name, windows in TRENDS.items():
+            columns[name] = np.log1p(
+                dataset.item_totals(comm, clock.decayed(pairs.times, windows))[span] / 0.3
+            )
+    if not repeats:
+        return dataset.with_only(()), columns
+    returned = dataset.item_totals(comm, pairs.values_or_ones() > 1)[span]
+    columns["returns"] = _log_rate(returned, counts)
+    kept = pairs if clock else replace(pairs, times=None)
+    return replace(dataset.with_only(()), pairs=kept, origin=dataset.origin | {"tallied": True}), columns
+
+
+def _log_rate(returned: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return np.log((returned + 0.5) / (counts + 3)).astype(np.float32)
+
+
+def sparse_term(comm: Comm, model: Model, pairs: Pairs) -> SparseTerm | None:
+    """Collective. For users with these rows of seen items."""
+    if not (model.has_graph or model.has_repeats):
+        return None
+    weights, users = model.facts["weights"], pairs.users()
+
+    def of_pairs(name: str, column: Any) -> np.ndarray:
+        if name not in model.cache:
+            model.cache[name] = model.seen.items.share.whole(comm, column())
+        return model.cache[name][pairs.items]
+
+    scales = np.zeros(pairs.user_count, np.float32)
+    if model.has_graph:
+        # Over the length of a user's strengths, so that light and heavy users' sums are alike.
+        strengths = of_pairs("strengths", lambda: model.item_arrays["weights"][:, :_STRONGEST].mean(axis=1))
+        lengths = np.sqrt(np.bincount(users, np.square(strengths, dtype=np.float64), pairs.user_count))
+        np.divide(weights[GRAPH], lengths, out=scales, where=lengths > 0, casting="same_kind")
+    if not model.has_repeats:
+        return SparseTerm(scales)
+    counts = pairs.values_or_ones()
+    of_users = _log_rate(np.bincount(users, counts > 1, pairs.user_count), pairs.counts())
+    terms = (
+        np.ones_like(counts),
+        np.log(counts),
+        of_pairs("returns", lambda: model.item_arrays["returns"]),
+        of_users[users],
+    )
+    own = sum(np.float32(weights.get(name, 0)) * term for name, term in zip(OWN, terms, strict=True))
+    if pairs.times is not None and weights.get(OWN_LATELY):
+        own += np.float32(weights[OWN_LATELY]) * Clock(**model.facts["clock"]).decayed(pairs.times, 2)
+    return SparseTerm(scales, np.asarray(own))

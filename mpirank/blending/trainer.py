@@ -1,0 +1,198 @@
+"""Training a blend: its parts without the held-out pairs, then the weights, then the parts on everything."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mpirank.blending import signals
+from mpirank.blending.holdout import Clock, clock_of, hold_out, way_to_validate
+from mpirank.blending.signals import GRAPH, SVD, Parts, Weights, at_length, signals_of, uses_bpr
+from mpirank.blending.weighing import Weighing, fixed, weigh
+from mpirank.comm.base import Comm
+from mpirank.data import Dataset, Model, Pairs, State
+from mpirank.errors import InputError
+from mpirank.methods import METHODS
+from mpirank.methods.blend import BlendSettings
+from mpirank.methods.trainer import SparseTerm, Trainer
+from mpirank.settings import Settings
+from mpirank.training.loop import train
+from mpirank.training.starting import compile_kernels, start_from
+from mpirank.wording import listed
+
+_OF_BPR = ("factors", "epochs", "negatives", "regularization")
+_SVD_ITERATIONS = 6
+_MOST_NEIGHBORS = 100
+# Beside a signal of popularity, a graph does best that leans less to popular items than it would alone.
+_EXPONENTS = {"user_exponent": 0.5, "source_exponent": 0.8, "target_exponent": 0.5}
+
+
+def _part_settings(blend: BlendSettings, method: str) -> Any:
+    values = {
+        "bpr": {name: getattr(blend, name) for name in _OF_BPR},
+        "svd": {"factors": blend.svd_factors, "iterations": _SVD_ITERATIONS},
+        "neighbors": {"neighbors": blend.neighbors, **_EXPONENTS},
+    }
+    return METHODS[method].settings(**values[method], seed=blend.seed)  # type: ignore[call-arg]
+
+
+def _resolved(comm: Comm, dataset: Dataset, settings: Settings, warm: bool = False) -> Any:
+    return METHODS[settings.method].trainer.resolve(comm, dataset.with_only(()), settings, warm)
+
+
+def _part_of(model: Model, method: str) -> Model | None:
+    """A blend's "bpr" or "svd", as far as fold-in and a new start need it."""
+    if not (settings := model.facts["parts"].get(method)):
+        return None
+    width = settings["factors"]
+    items = model.item_arrays["bpr"] if method == "bpr" else model.item_vectors[:, -1 - width : -1]
+    users = {"factors": model.user_vectors[:, :width]} if method == "bpr" else {}
+    arrays = {"factors": items, "counts": model.item_arrays["counts"]}
+    return Model(METHODS[method].settings(**settings), model.seen, users, arrays, {})
+
+
+class BlendTrainer(Trainer):
+    """Its steps are DBPR's epochs. The other parts are quick, and are made between steps."""
+
+    @staticmethod
+    def resolve(comm: Comm, dataset: Dataset, given: BlendSettings, warm: bool) -> BlendSettings:
+        if given.repeats and not comm.any(dataset.pairs.repeats):
+            older = "; a data set of format 1 must be prepared again" * bool(
+                dataset.origin.get("from_format_1")
+            )
+            raise InputError(
+                f"--repeats has nothing to learn from: no user has an item twice in this data{older}"
+            )
+        if given.validate_by in ("time", "last"):
+            dataset.times()
+        bpr = _resolved(comm, dataset, _part_settings(given, "bpr"), warm)
+        svd, graph = (_resolved(comm, dataset, _part_settings(given, name)) for name in ("svd", "neighbors"))
+        return replace(
+            given,
+            **{name: getattr(bpr, name) for name in _OF_BPR},
+            svd_factors=min(svd.factors, given.svd_factors or 2 * bpr.factors),
+            neighbors=given.neighbors or min(graph.neighbors, _MOST_NEIGHBORS),
+            validate_by=given.validate_by or way_to_validate(comm, dataset, given.repeats),
+        )
+
+    @staticmethod
+    def fold_in(comm: Comm, model: Model, pairs: Pairs) -> np.ndarray:
+        pairs, columns = Pairs(pairs.offsets, pairs.items), []
+        if bpr := _part_of(model, "bpr"):
+            columns.append(METHODS["bpr"].trainer.fold_in(comm, bpr, pairs))
+        if svd := _part_of(model, "svd"):
+            columns.append(
+                at_length(METHODS["svd"].trainer.fold_in(comm, svd, pairs), model.facts["weights"][SVD])
+            )
+        return np.hstack([*columns, np.ones((pairs.user_count, 1), np.float32)])
+
+    @staticmethod
+    def sparse_term(comm: Comm, model: Model, pairs: Pairs) -> SparseTerm | None:
+        return signals.sparse_term(comm, model, pairs)
+
+    def guide(self, valid: Dataset | None, metric: str, earlier: Model | None) -> None:
+        comm, settings = self.comm, self.settings
+        self._valid, self._metric, self._start = valid, metric, earlier and _part_of(earlier, "bpr")
+        self._clock = (
+            clock_of(comm, self.dataset, settings.repeats) if settings.validate_by == "time" else None
+        )
+        self._weighing: Weighing | None = None
+        self._split = None
+        self._saved: State | None = None
+        # The earlier vectors have seen what would be held out, and would make DBPR look better than it is.
+        if (
+            not valid
+            and earlier
+            and earlier.facts["scores"]
+            and list(earlier.facts["weights"]) == signals_of(settings)
+        ):
+            self._weighing = Weighing(
+                earlier.facts["weights"], "those of the earlier model", earlier.facts["scores"]
+            )
+        elif not valid:
+            self._split = hold_out(comm, self.dataset, settings)
+            self._weighing = None if self._split else fixed(settings)
+        self.step_count = settings.epochs * (2 if self._split else 1)
+
+    def _epochs(self, dataset: Dataset, start: Model | None) -> Iterator[dict[str, float]]:
+        """Train DBPR, or carry on from the checkpoint."""
+        comm, kind, saved = self.comm, METHODS["bpr"], self._saved
+        given = kind.settings(**saved.numbers["settings"]) if saved else _part_settings(self.settings, "bpr")
+        settings = _resolved(comm, dataset, given, warm=start is not None)
+        compile_kernels(comm, settings, validates=False)
+        self._bpr, self._saved = kind.trainer(comm, dataset.with_only(()), settings), None
+        if saved:
+            users, items = self._places()
+            rows = {"factors": saved.users["factors"][users]}, {"factors": saved.items["factors"][items]}
+            self._bpr.restore(State(*rows, saved.numbers["bpr"]))
+        elif start:
+            start_from(self._bpr, start)
+        for figures in self._bpr.steps():
+            self.done += 1
+            yield figures
+
+    def steps(self) -> Iterator[dict[str, float]]:
+        if self._split and not self._weighing:
+            training, held_out, _ = self._split
+            yield from self._epochs(training, None)
+            parts = self._parts(training, self._clock and self._clock.rewound(), self._bpr.finish(), None)
+            self._weighing, self._split = weigh(self.comm, parts, held_out, self._metric), None
+            del parts, training
+        if not self._weighing or uses_bpr(self._weighing.weights):
+            yield from self._epochs(self.dataset, self._start)
+
+    def _parts(
+        self, dataset: Dataset, clock: Clock | None, bpr: Model | None, weights: Weights | None
+    ) -> Parts:
+        """Those that the weights need, or without weights all."""
+        comm, settings = self.comm, self.settings
+        svd_settings = _part_settings(settings, "svd")
+        svd_settings.factors = min(svd_settings.factors, *dataset.shape(comm)[:2])
+        svd = train(comm, dataset, svd_settings) if not weights or weights[SVD] else None
+        graph = (
+            train(comm, dataset, _part_settings(settings, "neighbors"))
+            if not weights or weights[GRAPH]
+            else None
+        )
+        seen, columns = signals.seen_and_columns(comm, dataset, clock, settings.repeats)
+        return Parts(
+            settings, seen, clock, columns, bpr, signals.smoothed(comm, bpr) if bpr else None, svd, graph
+        )
+
+    def finish(self) -> Model:
+        comm, known = self.comm, self._weighing and self._weighing.weights
+        bpr = self._bpr.finish() if not known or uses_bpr(known) else None
+        parts = self._parts(self.dataset, self._clock, bpr, known)
+        if not (weighing := self._weighing):
+            assert self._valid
+            weighing = weigh(comm, parts, self._valid, self._metric)
+        kept = ", ".join(f"{name} {weight:.3g}" for name, weight in weighing.weights.items() if weight)
+        dropped = [name for name, weight in weighing.weights.items() if not weight]
+        comm.say(f"weights: {kept}" + (f"; dropped {listed(dropped, 'and')}" if dropped else ""))
+        comm.say(f"weights: {weighing.verdict}")
+        model = parts.blended(weighing.weights)
+        return replace(model, facts=model.facts | weighing._asdict())
+
+    def _places(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where DBPR's users and items are among this rank's of the whole data, which a checkpoint is laid out by."""
+        ours, theirs = self.dataset, self._bpr.dataset
+        users, items = (
+            ours.users.find(self.comm, theirs.users.local),
+            ours.items.find(self.comm, theirs.items.local),
+        )
+        return users - ours.users.share.start, items - ours.items.share.start
+
+    def state(self) -> State:
+        state, sides = self._bpr.state(), []
+        for ids, places, arrays in zip(
+            (self.dataset.users, self.dataset.items), self._places(), (state.users, state.items), strict=True
+        ):
+            sides.append({"factors": np.zeros((ids.share.count, self.settings.factors), np.float32)})
+            sides[-1]["factors"][places] = arrays["factors"]
+        numbers = {"bpr": state.numbers, "settings": self._bpr.settings.as_dict(), "weighing": self._weighing}
+        return State(sides[0], sides[1], numbers | {"done": self.done})
+
+    def restore(self, state: State) -> None:
+        self.done, self._saved = state.numbers["done"], state
+        self._weighing = state.numbers["weighing"] and Weighing(*state.numbers["weighing"])
