@@ -9,7 +9,7 @@ from mpirank.blending.holdout import Clock
 from mpirank.comm.base import Comm
 from mpirank.data import Dataset, Model, Pairs
 from mpirank.data.events import tallied
-from mpirank.data.model import Arrays
+from mpirank.data.model import SIMILAR_GRAPH, Arrays
 from mpirank.jit.vectors import padded
 from mpirank.linalg.products import RingMatrix
 from mpirank.methods.blend import BlendSettings
@@ -25,6 +25,7 @@ TRENDS = {"short trend": 1 / 6, "long trend": 1}  # half-lives, in windows
 OWN = ("own", "own count", "item returns", "user returns")
 OWN_LATELY = "own lately"
 
+_SIMILAR = 50  # neighbours that an item keeps for `similar items`, where the lists have no use for them
 _STRONGEST = 20  # neighbours of an item, whose mean weight is its strength
 
 
@@ -49,7 +50,7 @@ class Parts:
     bpr: Model | None
     smoothed: np.ndarray | None
     svd: Model | None
-    graph: Model | None
+    graph: Model
 
     def blended(self, weights: Weights) -> Model:
         """Not collective. Its vectors are DBPR's columns, then the SVD's, and last one for popularity."""
@@ -70,9 +71,14 @@ class Parts:
             users.append(at_length(self.svd.user_vectors, weights[SVD]))
             items.append(self.svd.item_vectors)
             facts["parts"]["svd"] = self.svd.settings.as_dict()
-        if self.graph and weights.get(GRAPH):
+        if weights.get(GRAPH):
             arrays |= {name: self.graph.item_arrays[name] for name in ("neighbors", "weights")}
             facts["parts"]["neighbors"] = self.graph.settings.as_dict()
+        else:
+            arrays |= {
+                name: rows[:, :_SIMILAR].copy()
+                for name, rows in zip(SIMILAR_GRAPH, self.graph.graph, strict=True)
+            }
         facts["taste_factors"] = items[0].shape[1] if items else 0
         bias = np.zeros((self.seen.items.share.count, 1), np.float32)
         for name in filter(weights.get, (POPULARITY, *TRENDS)):

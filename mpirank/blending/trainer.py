@@ -8,7 +8,7 @@ import numpy as np
 
 from mpirank.blending import signals
 from mpirank.blending.holdout import Clock, clock_of, hold_out, way_to_validate
-from mpirank.blending.signals import GRAPH, SVD, Parts, Weights, at_length, signals_of, uses_bpr
+from mpirank.blending.signals import SVD, Parts, Weights, at_length, signals_of, uses_bpr
 from mpirank.blending.weighing import Weighing, fixed, weigh
 from mpirank.comm.base import Comm
 from mpirank.data import Dataset, Model, Pairs, State
@@ -150,11 +150,7 @@ class BlendTrainer(Trainer):
         svd_settings = _part_settings(settings, "svd")
         svd_settings.factors = min(svd_settings.factors, *dataset.shape(comm)[:2])
         svd = train(comm, dataset, svd_settings) if not weights or weights[SVD] else None
-        graph = (
-            train(comm, dataset, _part_settings(settings, "neighbors"))
-            if not weights or weights[GRAPH]
-            else None
-        )
+        graph = train(comm, dataset, _part_settings(settings, "neighbors"))
         seen, columns = signals.seen_and_columns(comm, dataset, clock, settings.repeats)
         return Parts(
             settings, seen, clock, columns, bpr, signals.smoothed(comm, bpr) if bpr else None, svd, graph

@@ -102,7 +102,7 @@ class _Trial:
 
     def _model(self, weights: Weights) -> Model:
         model = self._parts.blended(weights)
-        if model.has_graph and self._parts.graph:
+        if model.has_graph:
             model.cache["graph"] = graph_of(self._comm, self._parts.graph)
         return model
 

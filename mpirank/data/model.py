@@ -12,6 +12,7 @@ from mpirank.data.pairs import Pairs
 from mpirank.settings import Settings
 
 Arrays = dict[str, np.ndarray]  # by name, each with a row for each user, or each item, of this rank
+SIMILAR_GRAPH = ("similar", "similar_weights")  # the item arrays of a graph that is no part of the scores
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,13 @@ class Model:
     @property
     def has_graph(self) -> bool:
         return "neighbors" in self.item_arrays
+
+    def for_similar_items(self) -> "Model":
+        """With any graph that it has, whether or not its scores use it."""
+        if SIMILAR_GRAPH[0] not in self.item_arrays:
+            return self
+        neighbors, weights = (self.item_arrays[name] for name in SIMILAR_GRAPH)
+        return replace(self, item_arrays=self.item_arrays | {"neighbors": neighbors, "weights": weights})
 
     @property
     def has_repeats(self) -> bool:
@@ -88,6 +96,7 @@ class Model:
         }
         seen = replace(
             dataset.as_seen(),
+            origin=parts[0].seen.origin,
             pairs=Pairs(dataset.pairs.offsets, dataset.pairs.items, kept["values"], kept["times"]),
         )
         return Model(parts[0].settings, seen, users, items, parts[0].facts)

@@ -21,9 +21,10 @@ _WEIGHTS = np.rint((_FLOOR + (1 - _FLOOR) * 0.5 ** np.arange(0, 14, 1 / _STEPS_A
 def recent_users(comm: Comm, dataset: Dataset) -> np.ndarray | None:
     """Collective. For this rank's share of the items, their users, each decayed from their last event.
 
-    The data must have been read with its events. None if it has no times, or they hardly differ.
+    The data must have been read with its events. None if it has no times, or they hardly differ, or it is
+    part of a split that is not by time: the users held out of that are of all times.
     """
-    if dataset.pairs.times is None:
+    if dataset.pairs.times is None or dataset.origin.get("split", {}).get("by", "time") != "time":
         return None
     share = Share.of(comm, len(dataset.pairs))
     stride = -(-share.total // _SAMPLE)

@@ -9,7 +9,7 @@ from mpirank.comm.ring import visit
 from mpirank.comm.route import Route
 from mpirank.data import Model, Pairs, Share, offsets_of
 from mpirank.jit.heaps import EMPTY, unpack
-from mpirank.jit.vectors import lanes_of, padded_zeros
+from mpirank.jit.vectors import padded_zeros
 from mpirank.methods.trainer import SparseTerm
 from mpirank.query.sparse_scan import GraphBlock, Rows, rescore, sums_at
 from mpirank.query.topk import Catalogue, Lists, in_runs, lengths_of
@@ -84,7 +84,7 @@ class SparseCatalogue:
             run, block = slice(start, stop), (first, self._vectors, self._eligible, self._graph)
             rows = _rows(seen, start, stop), _rows(barred, start, stop), (_rows(sure, start, stop), gains)
             about = vectors[run], term.scales[run], bounds[run]
-            rescore(about, *rows, block, lanes_of(vectors), _room(self._share), heaps[run])
+            rescore(about, *rows, block, _room(self._share), heaps[run])
 
         products = _PRODUCTS_AN_ENTRY * self._entries_an_item * len(seen) // max(1, len(queries))
         for owner in visit(comm, self._vectors, self._eligible, *self._graph):

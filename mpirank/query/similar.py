@@ -21,7 +21,7 @@ _GRAPH_PART = 0.5  # of the score of an item's best neighbour in the graph
 
 def nearest_in(comm: Comm, model: Model, side: str, allowed: np.ndarray | None) -> Nearest:
     """Collective. Among the "items" or "users" that a mask over this rank's share allows."""
-    tastes = model.facts.get("taste_factors")
+    model, tastes = model.for_similar_items(), model.facts.get("taste_factors")
     if tastes == 0 and side == "items" and model.has_graph:
         return partial(_by_graph, model, allowed)
     if tastes == 0:

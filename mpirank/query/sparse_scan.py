@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpirank.jit.compiling import inlined, kernel
+from mpirank.jit.dots import row_dot
 from mpirank.jit.heaps import offer, threshold
-from mpirank.jit.vectors import Lanes, dot, load
 
 _DONE = np.float32(-1)  # in place of an item's sum: it is scored already, or barred
 _FIRST_PART = np.float32(0.25)  # of the highest sum; scoring those above it first raises the threshold soon
@@ -58,7 +58,6 @@ def rescore(
     barred: Rows,
     sure: tuple,
     block: tuple,
-    lanes: Lanes,
     room: tuple,
     heaps: np.ndarray,
 ) -> None:
@@ -72,13 +71,13 @@ def rescore(
     for query in range(len(heaps)):
         count, vector, scale = (
             _add_rows(sources, query, graph, sums, touched),
-            load(vectors, query, lanes),
+            vectors[query],
             scales[query],
         )
         for entry in range(sure_rows.offsets[query], sure_rows.offsets[query + 1]):
             item = np.uint64(sure_rows.items[entry] - first)
             if item < np.uint64(len(sums)) and eligible[item]:
-                score = dot(vector, load(item_vectors, item, lanes)) + scale * sums[item] + gains[entry]
+                score = row_dot(vector, item_vectors[item]) + scale * sums[item] + gains[entry]
                 offer(heaps, query, score, sure_rows.items[entry])
         _mark(sure_rows, query, first, sums, _DONE)
         _mark(barred, query, first, sums, _DONE)
@@ -90,7 +89,7 @@ def rescore(
             for place in touched[:count]:
                 total = sums[place]
                 if total > floor and bounds[query] + scale * total >= least and eligible[place]:
-                    score = dot(vector, load(item_vectors, place, lanes)) + scale * total
+                    score = row_dot(vector, item_vectors[place]) + scale * total
                     offer(heaps, query, score, first + np.int64(place))
                     least, sums[place] = threshold(heaps[query, 0]), _DONE
         for place in touched[:count]:
