@@ -1,0 +1,166 @@
+"""The blend at its defaults: quality on the public splits, the shop's months, and time against implicit's ALS."""
+
+import itertools
+import logging
+import statistics
+import tarfile
+from functools import partial
+
+import implicit
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+from harness import CORES, REAL, Bench, main, matrix_of, row, seconds, table, times
+from threadpoolctl import threadpool_limits
+
+import mpirank
+from mpirank.data.events import tallied
+from mpirank.data.times import parse_time
+
+MONTHS = ["2011-07-09", "2011-08-09", "2011-09-09", "2011-10-09", "2011-11-09", "2011-12-10"]
+DAY = 86_400 * 10**6
+HALF_LIVES = (3, 7, 14, 30, 60, 120, 10**4)  # days
+
+
+def quality(bench: Bench) -> None:
+    parts = {"blend": mpirank.Blend, "DBPR": mpirank.BPR, "SVD": mpirank.SVD, "neighbours": mpirank.Neighbors}
+    table("Recall@20 / NDCG@20", "data", *parts, "blend on 8 ranks")
+    splits = {name: bench.split(name) for name in REAL}
+    splits["MovieLens-1M by time"] = mpirank.split(bench.whole_movielens(), "time")
+    for name, (training, test) in splits.items():
+        runs = [*((kind, CORES) for kind in parts.values()), (mpirank.Blend, 8)]
+        figures = [kind().fit(training, ranks=ranks).evaluate(test, 20) for kind, ranks in runs]
+        row(name, *(f"{one['known_recall@20']:.4f} / {one['known_ndcg@20']:.4f}" for one in figures))
+
+
+def speed(bench: Bench) -> None:
+    table("Seconds", "data", "training", "implicit", "ratio", "top-10 for all", "implicit", "lead")
+    ratios = []
+    for name in REAL[1:]:
+        matrix, ours = matrix_of(bench.prepared(name)), mpirank.Blend()
+        data = mpirank.prepare(bench.prepared(name))
+        ours.fit(data, ranks=CORES).recommend(ours.user_ids_[:2])  # so that compiling is not timed
+        with threadpool_limits(1, "blas"):
+            peer = implicit.cpu.als.AlternatingLeastSquares(128, iterations=15, num_threads=CORES)
+
+        def fit_peer(peer=peer, matrix=matrix):
+            with threadpool_limits(1, "blas"):  # as implicit asks
+                peer.fit(matrix, show_progress=False)
+
+        work = {
+            "fit": partial(ours.fit, data, ranks=CORES),
+            "peer's fit": fit_peer,
+            "lists": partial(ours.recommend, ranks=CORES),
+            "peer's lists": partial(peer.recommend, np.arange(matrix.shape[0]), matrix, 10),
+        }
+        fit, peer_fit, lists, peer_lists = bench.medians(
+            {key: partial(seconds, work[key]) for key in work}
+        ).values()
+        ratios.append((fit / peer_fit, peer_lists / lists))
+        row(name, fit, peer_fit, times(ratios[-1][0]), lists, peer_lists, times(ratios[-1][1]))
+    training, listing = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    row("geometric mean", "", "", times(training), "", "", times(listing))
+
+
+class Month:
+    """The shop before a date, the month after it, and baselines as users-by-items scores."""
+
+    def __init__(self, shop, start: str, end: str):
+        before_the_end = shop if end == MONTHS[-1] else mpirank.split(shop, at=end)[0]
+        self.training, self.test = mpirank.split(before_the_end, at=start, repeats=True)
+        self._data = self.training._dataset
+        self._pairs = tallied(self._data.pairs)
+        self._ages = (parse_time(start) - self._pairs.times) / DAY
+
+    def _matrix(self, values):
+        return scipy.sparse.csr_matrix((values.astype(np.float32), self._pairs.items, self._pairs.offsets))
+
+    def best_sellers(self, half_life):
+        sums = self._matrix(0.5 ** (self._ages / half_life)).sum(axis=0).A
+        return sums.repeat(self._pairs.user_count, axis=0)
+
+    def buy_again(self, half_life, power):
+        """A user's own items, and then the best-sellers."""
+        own = self._matrix(self._pairs.values**power * 0.5 ** (self._ages / half_life)).toarray()
+        others = self.best_sellers(14)
+        return own + (own > 0) + 1e-3 * others / others.max()
+
+    def decayed_als(self, half_life, factors, confidence, regularization):
+        weights = self._matrix(1 + confidence * self._pairs.values * 0.5 ** (self._ages / half_life))
+        with threadpool_limits(1, "blas"):
+            peer = implicit.cpu.als.AlternatingLeastSquares(
+                factors, regularization, num_threads=CORES, random_state=0
+            )
+            peer.fit(weights, show_progress=False)
+        return peer.user_factors @ peer.item_factors.T
+
+    def ndcg(self, scores, repeats: bool) -> float:
+        """Of known customers. As for our own models, no list holds what its customer has only returned."""
+        users, items = (side.local for side in (self._data.users, self._data.items))
+        scores = scores.copy()
+        returns = self._data.aside["dislikes"]
+        rows, columns = (
+            pa.compute.index_in(theirs.local, ours).fill_null(-1).to_numpy()[indexes]
+            for theirs, ours, indexes in (
+                (returns.users, users, returns.pairs.users()),
+                (returns.items, items, returns.pairs.items),
+            )
+        )
+        own = self._pairs.users(), self._pairs.items
+        of_own, both = scores[own], (rows >= 0) & (columns >= 0)
+        scores[rows[both], columns[both]] = -np.inf
+        scores[own] = of_own if repeats else -np.inf
+        best = np.argpartition(-scores, 10)[:, :10]
+        rows = np.arange(len(best)).repeat(10)
+        lists = {
+            "user": users.take(rows),
+            "item": items.take(best.ravel()),
+            "score": scores[rows, best.ravel()],
+        }
+        figures = mpirank.evaluate(pa.table(lists), self.test, history=self.training, repeats=repeats)
+        return figures["known_ndcg@10"]
+
+
+BASELINES = {
+    "recent best-sellers": (Month.best_sellers, [HALF_LIVES]),
+    "buy again": (Month.buy_again, [HALF_LIVES[2:], (0.5, 1, 2)]),
+    "decayed ALS": (Month.decayed_als, [(14, 45, 120), (32, 128), (3, 15, 60), (30, 100, 300)]),
+}
+
+
+def shop(bench: Bench) -> None:
+    """Each baseline is tuned on the month before, apart for new items and with repeats."""
+    if not (folder := bench.work / "shop-year").exists():
+        with tarfile.open(next(bench.data.glob("shop-year/*.tar*"))) as archive:
+            archive.extractall(folder, filter="data")
+    logs = sorted(folder.rglob("*.csv"))
+    events = mpirank.prepare(logs, user="CustomerID", item="StockCode", value="Quantity")
+    months = [Month(events, start, end) for start, end in itertools.pairwise(MONTHS)]
+    table("The shop's known customers, NDCG@10: new items / with repeats", "from", "blend", *BASELINES)
+    for date, (before, month) in zip(MONTHS[1:], itertools.pairwise(months), strict=False):
+        ours = [
+            mpirank.Blend(repeats=repeats)
+            .fit(month.training)
+            .evaluate(month.test, repeats=repeats)["known_ndcg@10"]
+            for repeats in (False, True)
+        ]
+        cells = [ours]
+        for scores_of, ranges in BASELINES.values():
+            grid = list(itertools.product(*ranges))
+            tried = [
+                [before.ndcg(scores, repeats) for repeats in (False, True)]
+                for scores in (scores_of(before, *one) for one in grid)
+            ]
+            best = np.argmax(tried, axis=0)
+            cells.append(
+                [
+                    month.ndcg(scores_of(month, *grid[best[int(repeats)]]), repeats)
+                    for repeats in (False, True)
+                ]
+            )
+        row(date, *(f"{new:.3f} / {again:.3f}" for new, again in cells))
+
+
+if __name__ == "__main__":
+    logging.getLogger("mpirank").setLevel(logging.ERROR)
+    main([quality, speed, shop], __doc__)
