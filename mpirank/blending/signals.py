@@ -7,7 +7,7 @@ import numpy as np
 
 from mpirank.blending.holdout import Clock
 from mpirank.comm.base import Comm
-from mpirank.data import Dataset, Model, Pairs
+from mpirank.data import Dataset, Ids, Model, Pairs
 from mpirank.data.events import tallied
 from mpirank.data.model import SIMILAR_GRAPH, Arrays
 from mpirank.jit.vectors import padded
@@ -51,6 +51,18 @@ class Parts:
     smoothed: np.ndarray | None
     svd: Model | None
     graph: Model
+
+    def for_users(self, comm: Comm, users: Ids) -> "Parts":
+        """Collective. With only these users, so that trying many weights copies few vectors."""
+        kept = users.match(comm, self.seen.users.local) >= 0
+        seen = replace(
+            self.seen, users=self.seen.users.keep(comm, kept), pairs=self.seen.pairs.keep_users(kept)
+        )
+        bpr, svd = (
+            part and replace(part, user_arrays={"factors": part.user_vectors[kept]})
+            for part in (self.bpr, self.svd)
+        )
+        return replace(self, seen=seen, bpr=bpr, svd=svd)
 
     def blended(self, weights: Weights) -> Model:
         """Not collective. Its vectors are DBPR's columns, then the SVD's, and last one for popularity."""
@@ -98,7 +110,8 @@ def at_length(vectors: np.ndarray, length: float) -> np.ndarray:
 
 
 def _mixed(vectors: np.ndarray, weights: Weights, plain: str, direction: str) -> np.ndarray:
-    return vectors * np.float32(weights.get(plain, 0)) + at_length(vectors, weights.get(direction, 0))
+    scales = weights.get(plain, 0) + weights.get(direction, 0) / np.maximum(lengths_of(vectors), 1e-15)
+    return vectors * scales.astype(np.float32)[:, None]
 
 
 def smoothed(comm: Comm, bpr: Model) -> np.ndarray:

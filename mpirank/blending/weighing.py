@@ -65,7 +65,10 @@ def weigh(comm: Comm, parts: Parts, valid: Dataset, metric: str) -> Weighing:
     sample = sample_users(
         comm, valid.keep(comm, known.repeat(valid.pairs.counts())), count, parts.settings.seed
     )
-    trial, names = _Trial(comm, parts, sample, metric), signals_of(parts.settings)
+    trial, names = (
+        _Trial(comm, parts.for_users(comm, sample.users), sample, metric),
+        signals_of(parts.settings),
+    )
     scores = {name: trial.score(alone) for name, alone in _ALONE.items() if name in names}
     weights: Weights | None = {}
     # The first fit may favour items that no part lists. Its own lists join the candidates of the second.

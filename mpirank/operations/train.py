@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mpirank.comm.base import Comm
 from mpirank.data import Dataset, Model
 from mpirank.data.recent import recent_users
@@ -23,6 +25,8 @@ from mpirank.storage.tables import write_table
 from mpirank.training import loop
 from mpirank.training.checkpointing import CheckpointRule
 from mpirank.wording import counted, listed
+
+_MANY_REPEATS = 0.1  # of the pairs
 
 
 def train(
@@ -55,6 +59,8 @@ def train(
     with checked_call(comm, reading, [data, valid], *outputs, other_inputs=[init, config]):
         dataset = read_data(comm, data, reading, [*method.columns(settings), "events"])
         recent = recent_users(comm, dataset)
+        if not settings.as_dict().get("repeats"):
+            _point_out_repeats(comm, dataset)
         dataset = dataset.with_only(method.columns(settings))
         held_out = read_beside(comm, dataset, valid, reading, "validation data")
         if earlier := init and open_model(comm, init):
@@ -67,6 +73,16 @@ def train(
         if checkpoint and comm.rank == 0 and model.facts["checkpointed"]:
             checkpoint.unlink(missing_ok=True)
     return model
+
+
+def _point_out_repeats(comm: Comm, dataset: Dataset) -> None:
+    keys = dataset.pairs.repeats.keys() if dataset.pairs.repeats else np.empty(0)
+    part = comm.total(np.count_nonzero(np.diff(keys, prepend=-1))) / comm.total(len(dataset.pairs))
+    if part >= _MANY_REPEATS:
+        comm.say(
+            f"{part:.0%} of the pairs occur more than once. These lists will hold new items only;"
+            " a blend with --repeats also lists what a user is likely to come back to"
+        )
 
 
 def _point_out_lost_users(comm: Comm, earlier: Model, dataset: Dataset) -> None:
