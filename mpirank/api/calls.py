@@ -21,6 +21,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _MOST_THREADS = 1024
 # A flag with its value, a flag alone, or quoted text, which stays as it is.
 _FLAG = re.compile(r"""`--([a-z-]+) ([^`]+)`|(?<![^ (])--(no-)?([a-z][a-z-]*)( must)?|(?<!\w)(['"`]).*?\6""")
+_SWITCHES = ("header", "quotes", "keep-seen", "resume")
 _SHARED_PARAMETERS = {
     **dict.fromkeys(
         ["data", "events"],
@@ -47,7 +48,8 @@ def as_keywords(message: str) -> str:
             return match[0]
         if with_value:
             return f"{with_value.replace('-', '_')}={value if value[0] == chr(39) else repr(value)}"
-        return name.replace("-", "_") + (must or "=" + "False" * bool(negated))
+        state = "False" if negated else "True" * (name in _SWITCHES)
+        return name.replace("-", "_") + (must or f"={state}")
 
     return _FLAG.sub(keyword, message)
 

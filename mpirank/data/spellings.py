@@ -13,11 +13,24 @@ from mpirank.wording import counted
 _ODD = (
     r"^(0\d+|\d+\.0+|-\d+\.0+|[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12})$"  # the last is a UUID in capitals
 )
+_UUID = "(?i)^" + "-?".join(f"([0-9a-f]{{{digits}}})" for digits in (8, 4, 4, 4, 12)) + "$"
+
+
+def _matching(texts: pa.LargeStringArray, pattern: str) -> np.ndarray:
+    return np.flatnonzero(np.from_dlpack(pc.match_substring_regex(texts, pattern).cast(pa.uint8())))
+
+
+def with_replaced(
+    texts: pa.LargeStringArray, places: np.ndarray, others: pa.LargeStringArray
+) -> pa.LargeStringArray:
+    order = np.arange(len(texts))
+    order[places] = len(texts) + np.arange(len(places))
+    return take(pa.concat_arrays([texts, others]), order)
 
 
 def plainer(texts: pa.LargeStringArray) -> tuple[np.ndarray, pa.LargeStringArray]:
     """The places of the texts that have a plainer spelling, and those spellings."""
-    places = np.flatnonzero(np.from_dlpack(pc.match_substring_regex(texts, _ODD).cast(pa.uint8())))
+    places = _matching(texts, _ODD)
     odd = take(texts, places)
     return places, pc.ascii_lower(pc.replace_substring_regex(odd, r"^(?:0*(\d+)|(-\d+))(?:\.0+)?$", r"\1\2"))
 
@@ -25,11 +38,13 @@ def plainer(texts: pa.LargeStringArray) -> tuple[np.ndarray, pa.LargeStringArray
 def find_respelled(comm: Comm, ids: Ids, texts: pa.LargeStringArray) -> np.ndarray:
     """Collective. For this rank's texts, none of which is an id, the one id with the same plain spelling."""
     places, spellings = plainer(texts)
-    order = np.arange(len(texts))
-    order[places] = len(texts) + np.arange(len(places))
-    plain = take(pa.concat_arrays([texts, spellings]), order)
+    plain = with_replaced(texts, places, spellings)
     found, rivals = np.full(len(texts), UNKNOWN), np.zeros(len(texts), np.int64)
     found[places] = ids.find(comm, spellings)
+    if comm.any(len(uuids := _matching(texts, _UUID))):
+        for form in (r"\1-\2-\3-\4-\5", r"\1\2\3\4\5"):  # the second is how its 16 bytes are kept
+            spelled = pc.ascii_lower(pc.replace_substring_regex(take(texts, uuids), _UUID, form))
+            found[uuids] = np.maximum(found[uuids], ids.find(comm, spelled))
 
     indexes, own = ids.oddly_spelled
     if comm.any(len(own)):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
 
 from mpirank.errors import InputError
@@ -16,6 +17,10 @@ MEMORY_LIMIT = "1GB"
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _TEXT_OR_NUMBER = ("user", "item", "value", "time", "event", "missing_id", "memory_limit")
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, Real) and type(value) is not bool and value % 1 == 0
 
 
 def _text(text: str, metavar: str) -> Any:
@@ -54,7 +59,7 @@ class ReadOptions(Settings):
 
     @classmethod
     def checked(cls, values: dict[str, Any]) -> Self:
-        as_text = {name: str(values[name]) for name in _TEXT_OR_NUMBER if type(values.get(name)) is int}
+        as_text = {name: str(int(values[name])) for name in _TEXT_OR_NUMBER if _is_whole(values.get(name))}
         if isinstance(weights := values.get("event_weights"), Mapping):
             as_text["event_weights"] = ",".join(f"{kind}={weight}" for kind, weight in weights.items())
         return super().checked(values | as_text)

@@ -13,8 +13,11 @@ from mpirank.errors import InputError
 if TYPE_CHECKING:
     from mpirank.comm.base import Comm
 
+BACKUP = r"~|\.(bak|backup|orig)"
 _NOT_DATA = re.compile(
-    r"(?i)^_|^(readme|licen[cs]e|thumbs\.db$|desktop\.ini$)|\.(crc|md|html?|pdf|png|py|sh|toml|ya?ml|h5|hdf5|checkpoint|journal)$"
+    rf"(?i)^[._]|^(readme|licen[cs]e|thumbs\.db$|desktop\.ini$)|({BACKUP}|^#.*#)$"
+    r"|(manifest(-\w+)?|^(dataset[-_])?(metadata|info|schema|datapackage))\.json$|manifest$|^(md5|sha\d+)sums"
+    r"|\.(crc|md5|sha\d+|md|html?|pdf|png|py|sh|toml|ya?ml|h5|hdf5|checkpoint|journal)$"
 )
 
 
@@ -24,7 +27,7 @@ def expand(patterns: Iterable[Path]) -> list[Path]:
     for pattern in map(Path, patterns):
         names = [pattern] if os.path.lexists(pattern) else sorted(glob.glob(str(pattern), recursive=True))
         paths = [
-            path for name in map(Path, names) for path in (_data_in(name) if os.path.isdir(name) else [name])
+            path for name in map(Path, names) for path in (data_in(name) if os.path.isdir(name) else [name])
         ]
         if not paths:
             reason = "no file matches" if re.search(r"[*?[]", str(pattern)) else "there is no such file"
@@ -34,7 +37,18 @@ def expand(patterns: Iterable[Path]) -> list[Path]:
     return list(found.values())
 
 
-def _data_in(folder: Path) -> list[Path]:
+def _is_entered(folder: str) -> bool:
+    return "=" in folder or folder[0] not in "._"
+
+
+def would_hold(folder: Path, path: Path) -> bool:
+    """Whether a file that was written there would be among the folder's data files."""
+    folder, parent = Path(os.path.realpath(folder)), Path(os.path.realpath(path.parent))
+    inside = parent.is_relative_to(folder) and all(map(_is_entered, parent.relative_to(folder).parts))
+    return inside and not _NOT_DATA.search(path.name)
+
+
+def data_in(folder: Path) -> list[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"cannot read {error.filename}: {error.strerror}")
 
@@ -42,10 +56,8 @@ def _data_in(folder: Path) -> list[Path]:
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         is_new = os.path.realpath(parent) not in visited  # a link may lead back
         visited.add(os.path.realpath(parent))
-        folders[:] = sorted(name for name in folders if is_new and ("=" in name or name[0] not in "._"))
-        paths += [
-            Path(parent, name) for name in sorted(files) if name[0] != "." and not _NOT_DATA.search(name)
-        ]
+        folders[:] = sorted(name for name in folders if is_new and _is_entered(name))
+        paths += [Path(parent, name) for name in sorted(files) if not _NOT_DATA.search(name)]
     return paths
 
 

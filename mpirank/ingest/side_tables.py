@@ -13,13 +13,16 @@ from mpirank.ingest.cells.arrays import BadCell, lengths, matches, trimmed
 from mpirank.ingest.cells.values import read_numbers
 from mpirank.ingest.cells.vocabulary import id_texts
 from mpirank.ingest.formats.files import open_table
-from mpirank.ingest.formats.tables import Frame, Part, Table
+from mpirank.ingest.formats.tables import Frame, Part, Table, is_frame
 from mpirank.ingest.options import ReadOptions
 
 
-def open_side_table(path: Any, options: ReadOptions) -> Table:
+def open_side_table(path: Any, options: ReadOptions, argument: str = "lists") -> Table:
+    if is_frame(path):
+        return Frame(path, f"the table of {argument}")
     if not isinstance(path, Path):
-        return Frame(path, "the table")
+        kinds = "a path, or a pandas, Polars or Arrow table"
+        raise InputError(f"`{argument}` must be {kinds}, not {type(path).__name__}")
     try:  # these options describe the log, and this file may have another form
         table = open_table(path, replace(options, format=None, delimiter=None, header=None))
     except InputError:

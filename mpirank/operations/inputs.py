@@ -1,7 +1,9 @@
 """Checking a call before any work is done, and opening the models and the held-out data that it names."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import filterfalse, product
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,9 @@ import numpy as np
 from mpirank.comm.base import Comm
 from mpirank.data import Dataset, Model
 from mpirank.errors import InputError
-from mpirank.ingest.inputs import files_of, is_prepared, read_data
+from mpirank.ingest.inputs import is_path, is_prepared, read_data, sources_in
 from mpirank.ingest.options import ReadOptions
+from mpirank.ingest.paths import data_in, expand, would_hold
 from mpirank.ingest.purpose import Purpose
 from mpirank.methods import METHODS
 from mpirank.settings import Settings
@@ -51,11 +54,24 @@ def checked_call(
     if reading and reading.given() and comm.all(all(map(is_prepared, inputs))):
         reason = "this data is already prepared" if inputs else "none is given"
         raise InputError(f"reading options apply to logs, and {reason}")
-    taken = comm.on_first(lambda: files_of(*inputs, *other_inputs)) if named else []
+    tables = [path for path, kind in named if kind in ("table", "data")]
+    taken = comm.on_first(lambda: _files_read([*inputs, *other_inputs], tables)) if named else []
     with claiming(comm, [path for path, _ in named], taken):
         for path, kind in named:
             check_name(comm, path, kind)
         yield
+
+
+def _files_read(inputs: list[Any], tables: list[Path]) -> list[Path]:
+    """Refuses to add one of these tables to a folder that is read, where it would next pass for a log."""
+    paths = [Path(one) for source in inputs for one in sources_in(source) if is_path(one)]
+    folders = list(filter(os.path.isdir, paths))
+    for folder, table in product(folders, tables):
+        if would_hold(folder, table):
+            raise InputError(
+                f"will not write {table}: all the tables in {folder} are read as one; choose another folder"
+            )
+    return expand(filterfalse(os.path.isdir, paths)) + [path for one in folders for path in data_in(one)]
 
 
 def open_model(comm: Comm, model: Model | Path) -> Model:
@@ -82,6 +98,10 @@ def read_beside(
         ["events" if tallied else "values"],
         Purpose(like=rules, keeps_users=role == "history"),
     )
+    if "matrix_shape" in rules and (shape := dataset.origin.get("rules", {}).get("matrix_shape")):
+        from mpirank.ingest.assemble.matrices import check_orientation
+
+        check_orientation(rules["matrix_shape"], shape)
     # A log has been read like the training data, unless the user asked otherwise.
     is_log = comm.all(not (is_prepared(source) or hasattr(source, "tocsr")))
     _warn_if_read_differently(

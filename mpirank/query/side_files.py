@@ -43,7 +43,7 @@ def _lines_of(file: TextFile, block: bytes) -> list[str]:
 
 
 def _title_batches(path: Any, options: ReadOptions, column: str | None) -> Iterator[dict[str, Any]]:
-    table = open_side_table(path, options)
+    table = open_side_table(path, options, "titles")
     heading = table.heading
     try:
         item = heading.find("item", options.item, "--item", 0)

@@ -89,9 +89,10 @@ def test_two_spellings_in_the_test_data_stay_two_items():
     assert (figures["recall@10"], figures["unknown_item_pairs"]) == (0.5, 1)
 
 
-def test_a_transposed_matrix_is_refused():
+@pytest.mark.parametrize("given", [lambda same: same, mpirank.prepare, lambda data: mpirank.split(data)[1]])
+def test_a_transposed_matrix_is_refused(given):
     with pytest.raises(mpirank.InputError, match=r"40 by 80, but the model's was 80 by 40"):
-        mpirank.Popular().fit(MATRIX).evaluate(likes(80, 40, seed=1).T)
+        mpirank.Popular().fit(MATRIX).evaluate(given(likes(80, 40, seed=1).T))
 
 
 def test_a_start_from_a_model_whose_users_are_mostly_missing_says_so(caplog):
@@ -121,3 +122,53 @@ def test_a_new_log_that_does_not_fit_the_data_set_is_refused(tmp_path, new, opti
             "prepare", "data.h5", "day.csv", "-o", "new.h5", *options, status=2, cwd=tmp_path
         ).stderr
     )
+
+
+def of_a_new_user(**columns):
+    return pd.DataFrame({"user": "new", "item": ["x", "y"], **columns})
+
+
+@pytest.mark.parametrize(("top", "ratings"), [(5, [1, 4]), (10, [4, 5])])
+def test_a_table_from_split_keeps_the_scale_of_its_ratings(tmp_path, top, ratings):
+    mpirank.prepare(of_a_new_user(rating=top).assign(user="a")).save(tmp_path / "train.csv")
+    lists = (
+        mpirank.Popular()
+        .fit(tmp_path / "train.csv")
+        .recommend(history=of_a_new_user(rating=ratings), keep_seen=True)
+    )
+    assert lists["item"].to_pylist() == ["y"]
+
+
+def test_ratings_of_no_known_scale_are_refused():
+    model = mpirank.Popular().fit(of_a_new_user().assign(user="a"))
+    with pytest.raises(mpirank.InputError, match=r"scale of 'rating', whose highest is 4.*min_value="):
+        model.evaluate(of_a_new_user(rating=[1, 4]))
+    assert model.evaluate(of_a_new_user(rating=[1, 4]), min_value=3)["test_pairs"] == 1
+    assert model.evaluate(of_a_new_user(rating=[1, 5]))["test_pairs"] == 1
+
+
+@pytest.mark.parametrize(
+    ("trained", "tested", "pairs"),
+    [("plays", "count", 1), ("plays", "value", 1), ("value", "rating", 1), ("rating", "quantity", 2)],
+)
+def test_min_value_follows_a_measure_under_another_name(caplog, trained, tested, pairs):
+    model = mpirank.Popular().fit(of_a_new_user(**{trained: 5}).assign(user="a"), min_value=4)
+    assert model.evaluate(of_a_new_user(**{tested: [3, 4]}))["test_pairs"] == pairs
+    assert ("is not applied" in caplog.text) == (pairs == 2)
+
+
+def test_errors_name_what_python_needs(tmp_path):
+    table, model = of_a_new_user(), mpirank.Popular().fit(MATRIX)
+    (tmp_path / "log.csv").write_text('user,item,note\nu1,i1,"good\nu2,i2,fine"\n')
+    for call, message in [
+        (lambda: mpirank.prepare(tmp_path / "log.csv"), "Pass quotes=True if"),
+        (lambda: mpirank.prepare([MATRIX, table]), "a sparse matrix cannot be in a list"),
+        (lambda: model.recommend(titles={1: "One"}), "`titles` must be .* not dict"),
+        (lambda: mpirank.evaluate({"new": ["x"]}, table), "`lists` must be .* not dict"),
+        (
+            lambda: mpirank.prepare(pd.crosstab(table["user"], table["item"])),
+            r"item=\. If it has a column for each",
+        ),
+    ]:
+        with pytest.raises(mpirank.InputError, match=message):
+            call()

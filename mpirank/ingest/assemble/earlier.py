@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mpirank.errors import InputError
-from mpirank.ingest.formats.columns import Heading, is_rating, named, usual
+from mpirank.ingest.formats.columns import Heading, measure_of, named, usual
 from mpirank.ingest.formats.files import open_table
 from mpirank.ingest.formats.tables import Table
 from mpirank.ingest.options import NO_COLUMN, ReadOptions
@@ -14,6 +14,7 @@ from mpirank.ingest.options import NO_COLUMN, ReadOptions
 ROLES = ("user", "item", "value", "time", "event")
 LAYOUT = ("format", "delimiter", "header")
 SPELLING = ("quotes", "encoding", "decimal", "time_format", "missing_id")
+_ALIKE = ({None, "rating"}, {None, "count"})  # a name such as `value` may be either measure
 _WRITTEN_BY_SPLIT = ("user", "item", "value", "time")
 
 
@@ -75,14 +76,16 @@ class Earlier:
             return list(heading.names) == had
         return any(named(had, heading.names[place]) for place in usual(heading.names, role))
 
-    def has_these_values(self, name: str | None) -> bool:
-        """Whether a column holds what the earlier values held, so that what was too low is too low here."""
-        earlier = self.rules.get("value") or ("value" if "matrix_shape" in self.rules else None)
-        if not (name and earlier):
-            return False
-        by_position = earlier.isdecimal() and is_rating(name)
-        return (
-            bool(named([name], earlier))
-            or by_position
-            or (is_rating(earlier) and (is_rating(name) or name.isdecimal()))
-        )
+    @property
+    def value(self) -> str | None:
+        return self.rules.get("value") or ("value" if "matrix_shape" in self.rules else None)
+
+    def may_have_these_values(self, name: str | None) -> bool:
+        """Whether a column may hold what the earlier values held, so that --min-value applies to it too."""
+        ours, theirs = measure_of(self.value), measure_of(name)
+        return bool(name and self.value) and (ours == theirs or {ours, theirs} in _ALIKE)
+
+    def has_these_ratings(self, name: str | None) -> bool:
+        """Whether a column holds the earlier ratings, and so has their rule, or their lack of one."""
+        ours = measure_of(self.value)
+        return ours in ("rating", "liked") and (ours == measure_of(name) or (name or "").isdecimal())

@@ -13,15 +13,17 @@ from mpirank.comm.base import Comm
 from mpirank.data import Dataset
 from mpirank.errors import InputError, NothingLeft
 from mpirank.ingest.assemble.earlier import LAYOUT, ROLES, SPELLING, Earlier
-from mpirank.ingest.assemble.prepared import Prepared, mark_of, new_logs
-from mpirank.ingest.assemble.roles import agree, choose
+from mpirank.ingest.assemble.marks import check_no_copies, held_by, marks_of, new_logs
+from mpirank.ingest.assemble.numbering import spell_as_earlier
+from mpirank.ingest.assemble.prepared import Prepared
+from mpirank.ingest.assemble.roles import agree, choose, with_events_found
 from mpirank.ingest.assemble.rows import Bar, RowReader
 from mpirank.ingest.assemble.sharing import own_parts, threads_for
 from mpirank.ingest.assemble.spill import SpillStore
 from mpirank.ingest.cells import times
 from mpirank.ingest.cells.kinds import describe_kinds
 from mpirank.ingest.cells.vocabulary import Vocabulary
-from mpirank.ingest.formats.columns import is_rating
+from mpirank.ingest.formats.columns import measure_of
 from mpirank.ingest.formats.tables import Frame, Part, Table
 from mpirank.ingest.inputs import is_path, is_prepared, sources_in
 from mpirank.ingest.options import NO_COLUMN, ReadOptions
@@ -54,13 +56,22 @@ class FirstPass:
             sets = [one for one in sources if isinstance(one, Dataset)] + list(compress(paths, are_prepared))
             self._sets = [Prepared(comm, one, files) for one in sets]
             self._earlier = Earlier(self._sets[0].rules if self._sets else purpose.like or {})
-            self.logs = [mark for one in self._sets for mark in one.origin.get("logs", [])]
-            logs = [path for path, prepared in zip(paths, are_prepared, strict=True) if not prepared]
-            sizes = comm.on_first(lambda: {path: size_of(path) for path in new_logs(comm, logs, self.logs)})
+            logs = self._new([path for path, is_set in zip(paths, are_prepared, strict=True) if not is_set])
+            sizes = comm.on_first(lambda: {path: size_of(path) for path in logs})
             parts = own_parts(comm, sizes, lambda path: self._earlier.open(path, options))
-            self.logs += comm.on_first(lambda: list(map(mark_of, sizes)))
             frames = [one for one in sources if not (one is None or is_path(one) or isinstance(one, Dataset))]
             self._read(parts + self._parts_of(frames), sum(sizes.values()) // comm.size // _BYTES_A_ROW)
+
+    def _new(self, logs: list[Path]) -> list[Path]:
+        """Those that no data set holds. The marks of all are then in `self.logs`."""
+        check_no_copies(logs)
+        self.logs = held_by([(one.name, one.origin.get("logs", [])) for one in self._sets])
+        if not (self.logs or self._purpose.times):  # what is read without its events is never added to
+            return logs
+        marks = marks_of(self._comm, logs)
+        new = self._comm.on_first(lambda: new_logs(self._comm, marks, self.logs))
+        self.logs += [marks[path] for path in new]
+        return new
 
     def _parts_of(self, frames: list[Any]) -> list[tuple[Table, Part]]:
         comm = self._comm
@@ -82,11 +93,12 @@ class FirstPass:
         wants_times = needs_times or (self._purpose.times == "if any" and options.time is None)
         # A data set's times must not be lost for a fault in one new log.
         needs_times |= wants_times and bool(sets) and all(one.has_times for one in sets)
+        tables = [table for table, _ in parts]
         with comm.together():
-            own = [
-                choose(table, self._earlier.options_for(table.heading, options), wants_times)
-                for table, _ in parts
-            ]
+            each = [self._earlier.options_for(table.heading, options) for table in tables]
+        each = with_events_found(comm, tables, each, self._earlier.rules.get("columns") or [])
+        with comm.together():
+            own = [choose(table, its, wants_times) for table, its in zip(tables, each, strict=True)]
         self.choices = agree(comm, own)
         if not (self.choices or sets):
             raise NothingLeft(f"{self.name} is empty")
@@ -107,14 +119,18 @@ class FirstPass:
         self.reader = reader = RowReader(self._store, users, items, bar)
         reader.has_values = bool(sets or self.rules["value"] or self.rules["event"])
         reader.needs_times, reader.keeps_users = needs_times, self._purpose.keeps_users
-        for frame in (frame for one in sets for frame in one.frames()):
-            with comm.together():
-                reader.read(
-                    frame, Part(), self._roles({"user": 0, "item": 1, "value": 2, "time": 3}), ReadOptions()
-                )
+        stored = self._roles({"user": 0, "item": 1, "value": 2, "time": 3})
+        for one in sets:
+            for frame in one.frames():
+                with comm.together():
+                    reader.read(frame, Part(), stored, ReadOptions())
+            if one is sets[0]:
+                reader.start_adding()
         with comm.together():
             for (table, part), choice in zip(_with_progress(comm, parts), own, strict=True):
                 reader.read(table, part, self._roles(choice.columns), choice.options)
+        for vocabulary in (users, items) if sets else ():
+            spell_as_earlier(comm, vocabulary)
         self._settle_bar(bar)
         self._settle_times(needs_times)
         self._tell_kinds()
@@ -156,28 +172,53 @@ class FirstPass:
         return self.choices[0].heading.doubt(problem) if self.choices else InputError(problem)
 
     def _first_bar(self) -> Bar | None:
-        """None where it depends on the top of a column of ratings, which only the whole log can tell."""
+        """None where it depends on the highest value, which only the whole log can tell."""
         value, event, given = self.rules["value"], self.rules["event"], self._options
         if given.min_value is not None and not (value or event):
             raise self._doubt("--min-value needs a column of values; name it with --value")
         if given.event_weights and not event:
             raise self._doubt("--event-weights needs a column of events; name it with --event")
         only_events = event and not value and not self._earlier.rules.get("value")
-        same = self._sets or only_events or self._earlier.has_these_values(value)
+        same = self._sets or only_events or self._earlier.may_have_these_values(value)
         if (min_value := self._rule("min_value") if same else given.min_value) is not None:
-            return Bar(min_value)
-        if same and not self._sets:
+            may_be_ones = value == "value" != self._earlier.value and given.min_value is None
+            return None if may_be_ones and not self._sets else Bar(min_value)
+        if value and self._rule("min_value") is not None:
+            self._comm.warn(f"the training data's --min-value is not applied to {value!r}, another measure")
+        if not self._sets and self._earlier.has_these_ratings(value):
             return Bar(rating_top=self._earlier.rules.get("rating_top"))
-        if is_rating(value) and event and self.rules["event_weights"]:
+        if measure_of(value) not in ("rating", "liked"):
+            return Bar()
+        if event and self.rules["event_weights"]:
             raise InputError(
                 f"{value!r} times --event-weights is no rating; pass `--value none`, or --min-value"
             )
-        return None if is_rating(value) else Bar()
+        return Bar(rating_top=1) if measure_of(value) == "liked" else None
+
+    def _rating_top(self, highest: float) -> float | None:
+        """A whole log shows its scale. The few ratings of a history may not, but its model's values may."""
+        if self._sets or not self._earlier.rules:
+            return highest if highest in _RATING_TOPS else None
+        if highest <= (top := self._earlier.rules.get("value_top", 0)):
+            return top or None
+        if highest in _RATING_TOPS:
+            return highest
+        raise self._doubt(
+            f"cannot tell the scale of {self.rules['value']!r}, whose highest is {highest:g}, since the training"
+            " data had no such ratings; give the lowest that is a like with --min-value, or pass `--value none`"
+        )
 
     def _settle_bar(self, bar: Bar | None) -> None:
+        highest, value = self._comm.largest(self.reader.top_value), self.rules["value"]
+        # Ratings may have lost their name, as in a table from `split`.
+        self.rules.pop("value_top", None)
+        if highest in _RATING_TOPS and value and not (measure_of(value) or self.rules["event"]):
+            self.rules["value_top"] = highest
         if bar is None:
-            top = self._comm.largest(self.reader.top_value)
-            bar = Bar(rating_top=top if top in _RATING_TOPS else None)
+            if measure_of(value):
+                bar = Bar(rating_top=self._rating_top(highest))
+            else:  # `split` writes a 1 for each row of a log without values
+                bar = Bar() if highest == 1 < self._rule("min_value") else Bar(self._rule("min_value"))
             with self._comm.together():
                 self.reader.sort_rows(bar)
         for one in self._sets:

@@ -1,5 +1,7 @@
 """One look at what was read, for the signs of a misread. Every function is collective."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,11 +9,12 @@ import pyarrow.compute as pc
 from mpirank.arrow import take
 from mpirank.comm.base import Comm
 from mpirank.data import Ids
+from mpirank.data.spellings import plainer
 from mpirank.ingest.assemble.numbering import Numbering
 from mpirank.ingest.assemble.roles import Choice
 from mpirank.ingest.formats.columns import WIDE_CURE, looks_like_time
 
-_SAMPLE, _FLOATS_TRIED = 50, 10_000
+_SAMPLE, _ODD_IDS_TRIED = 50, 10_000
 _LOG_WIDTH = 4  # user, item, value and time
 _MOST_RATINGS = 11
 _STAND_INS = {
@@ -40,10 +43,12 @@ def check_guesses(comm: Comm, choice: Choice, numberings: dict[str, Numbering]) 
             continue
         rows, sample = comm.total(numbering.row_counts.sum()), _sample(comm, numbering.ids)
         spare, wide = heading.width > 2, heading.width > _LOG_WIDTH
-        if all(looks_like_time(text, spare and count > max(20, rows / 2)) for text in sample):
+        if all(looks_like_time(text, spare and count > max(20, rows / 2), spare) for text in sample):
             found = f"holds times such as {sample[0]!r}"
         elif spare and count == rows >= (3 if wide else 20):
             found = "is different in every row"
+        elif spare and role == "user" and _are_numbered(heading.first_rows):
+            found = "counts up from row to row, as an index does"
         elif (
             wide
             and rows >= 10
@@ -55,6 +60,16 @@ def check_guesses(comm: Comm, choice: Choice, numberings: dict[str, Numbering]) 
             continue
         problem = f"column {choice.name(role)} was taken for the {role}s, but it {found}"
         raise heading.doubt(f"{problem}; name the columns with --user and --item" + f". {WIDE_CURE}" * wide)
+
+
+def _are_numbered(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the first cells count up and start again. Users do so only in turns, before a rating or a time."""
+    rows = [row for row in rows if len(row) > 2 and row[0].isdecimal() and len(row[0]) < 19]
+    numbers, thirds = np.array([int(row[0]) for row in rows]), list({row[2] for row in rows})
+    rising = np.diff(numbers) == 1
+    if len(rows) < 20 or rising.mean() < 0.5 or (rising | (numbers[1:] <= 1)).mean() < 0.9:
+        return False
+    return not (all(map(looks_like_time, thirds)) or len(thirds) <= _MOST_RATINGS)
 
 
 def _sample(comm: Comm, ids: Ids) -> list[str]:
@@ -74,7 +89,7 @@ def _top(comm: Comm, numbering: Numbering) -> tuple[int, str]:
 
 
 def point_out_odd_ids(comm: Comm, numberings: dict[str, Numbering]) -> None:
-    """A user who stands for all the guests, and ids that are there both with and without a `.0`."""
+    """A user who stands for all the guests, and ids that are there both with and without a `.0` or leading zeros."""
     users = numberings["user"]
     (most, name), rows = _top(comm, users), comm.total(users.row_counts.sum())
     others = (rows - most) / max(1, len(users.ids) - 1)
@@ -87,11 +102,11 @@ def point_out_odd_ids(comm: Comm, numberings: dict[str, Numbering]) -> None:
     for role, numbering in numberings.items():
         if not (ids := numbering.ids).numeric:
             # By Arrow, since `Ids.find` would load numba, which takes longer than a small log does.
-            floats = ids.local.filter(pc.ends_with(ids.local, ".0"))
-            some = take(floats, np.arange(0, len(floats), len(floats) // _FLOATS_TRIED + 1))
-            whole = pa.concat_arrays(comm.allgather(pc.utf8_slice_codeunits(some, 0, -2)))
-            twins = ids.local.filter(pc.is_in(ids.local, whole))[:1].to_pylist() if len(whole) else []
+            odd = ids.local.filter(pc.or_(pc.ends_with(ids.local, ".0"), pc.starts_with(ids.local, "0")))
+            some = take(odd, np.arange(0, len(odd), len(odd) // _ODD_IDS_TRIED + 1))
+            places, spellings = plainer(some)
+            some, plain = (pa.concat_arrays(comm.allgather(own)) for own in (take(some, places), spellings))
+            twins = ids.local.filter(pc.is_in(ids.local, plain))[:1].to_pylist() if len(plain) else []
             for twin in [twin for theirs in comm.allgather(twins) for twin in theirs][:1]:
-                comm.warn(
-                    f"{twin!r} and {twin + '.0'!r} are two {role}s here; if they are one, write both alike"
-                )
+                other = some[plain.to_pylist().index(twin)].as_py()
+                comm.warn(f"{twin!r} and {other!r} are two {role}s here; if they are one, write both alike")

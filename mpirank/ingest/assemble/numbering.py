@@ -12,9 +12,11 @@ from mpirank.arrow import arrow_numbers, take
 from mpirank.comm.base import Comm
 from mpirank.comm.route import Route
 from mpirank.data import Ids, Share
+from mpirank.data.spellings import plainer, with_replaced
 from mpirank.ingest.cells.arrays import flags, lengths, numbers, trimmed, words
 from mpirank.ingest.cells.vocabulary import Vocabulary
 
+EARLIER, ADDED = "earlier", "added"
 _SAMPLES = 64  # from each rank
 
 
@@ -47,6 +49,21 @@ def number(comm: Comm, vocabulary: Vocabulary, piles: Sequence[str]) -> dict[str
         return Numbering(Ids(local, share, numeric, integer), indexes, counts[kept])
 
     return {pile: numbering(row_counts) for pile, row_counts in rows.items()}
+
+
+def spell_as_earlier(comm: Comm, vocabulary: Vocabulary) -> None:
+    """Collective. An id of the pile ADDED that the pile EARLIER has only in another spelling becomes that id."""
+    texts = trimmed(vocabulary.texts())
+    odd, spellings = plainer(texts)
+    # Matching loads numba, which takes longer than a small log does.
+    if not comm.any(len(odd)) or (
+        comm.size == 1 and len(with_replaced(texts, odd, spellings).unique()) == len(texts)
+    ):
+        return
+    earlier, added = number(comm, vocabulary, [EARLIER, ADDED]).values()
+    codes = np.flatnonzero(vocabulary.row_counts(ADDED))
+    found = earlier.ids.find_all(comm, added.ids)[added.indexes[codes]]
+    vocabulary.respell(codes[found >= 0], earlier.ids.texts(comm, found[found >= 0]))
 
 
 def _are_plain_numbers(texts: pa.LargeStringArray) -> bool:

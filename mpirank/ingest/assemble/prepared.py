@@ -1,15 +1,11 @@
 """Data sets as rows once more, so that they can be prepared together with new logs."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
-from io import BytesIO
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from zlib_ng.zlib_ng import crc32
 
 from mpirank.arrow import arrow_numbers
 from mpirank.comm.base import Comm
@@ -19,13 +15,10 @@ from mpirank.data.events import events_of
 from mpirank.errors import InputError
 from mpirank.ingest.assemble.rows import Bar
 from mpirank.ingest.formats.tables import Frame
-from mpirank.ingest.paths import size_of
 from mpirank.storage.datasets import EVERYTHING, DatasetStream, open_stream
 from mpirank.storage.reader import reading
-from mpirank.wording import counted
 
 _PAIRS_A_RUN = 2**20
-_MARKED_BYTES = 2**16
 _LOST_IN_FORMAT_1 = ("merged", "not_positive", "below_min_value", "outside_core")
 
 
@@ -75,29 +68,3 @@ class Prepared:
                     pa.Table.from_arrays(columns, ["user", "item", "value", "time"][: len(columns)]),
                     self.name,
                 )
-
-
-def mark_of(path: Path, size: int | None = None) -> list[Any]:
-    """What tells a log from others: its name, its size, and a checksum of its start."""
-    size = size_of(path) if size is None else size
-    try:
-        with path.open("rb") if size else BytesIO() as file:
-            return [path.name, size, crc32(file.read(min(size, _MARKED_BYTES)))]
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-
-
-def new_logs(comm: Comm, paths: list[Path], marks: list[list[Any]]) -> list[Path]:
-    """Not collective. The logs that are not among those marked, whose rows would otherwise count twice."""
-    earlier, new = defaultdict(list), []
-    for mark in marks:
-        earlier[mark[0]].append(mark)
-    for path in paths:
-        sizes = [mark[1] for mark in earlier[path.name] if mark[1] and mark == mark_of(path, mark[1])]
-        if sizes and size_of(path) not in sizes:
-            problem = "is in the data set already, but its length has changed since"
-            raise InputError(f"{path} {problem}; give only its new rows, or prepare all the logs again")
-        new += [] if sizes else [path]
-    if skipped := len(paths) - len(new):
-        comm.warn(f"skipping {counted(skipped, 'log')} that the data set holds already")
-    return new

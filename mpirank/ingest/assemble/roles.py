@@ -1,12 +1,20 @@
 """The columns that each of a log's tables is read by, agreed among the ranks."""
 
-from dataclasses import dataclass
+from collections import Counter
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from itertools import islice
 
 from mpirank.comm.base import Comm
 from mpirank.errors import InputError
-from mpirank.ingest.formats.columns import Heading, optional_column
-from mpirank.ingest.formats.tables import Table
+from mpirank.ingest.cells.arrays import BadCell
+from mpirank.ingest.cells.kinds import are_kinds, read_kinds
+from mpirank.ingest.formats.columns import Heading, named, optional_column, usual
+from mpirank.ingest.formats.tables import Part, Table
 from mpirank.ingest.options import ReadOptions
+
+_PERHAPS_EVENTS = ("reaction", "type", "kind", "verb", "vote")
+_TABLES_TRIED, _MOST_KINDS_TRIED = 8, 100
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,44 @@ class Choice:
         label = "{!r}" if self.heading.has_header else "column {}"
         chosen = ", ".join(f"{role} = {label.format(self.name(role))}" for role in self.columns)
         return f"{self.heading.source} ({self.form}): {chosen}"
+
+
+def with_events_found(
+    comm: Comm, tables: list[Table], options: list[ReadOptions], unread: list[str]
+) -> list[ReadOptions]:
+    """Collective. Each table's options, which name a column such as `type` if its cells are kinds of event."""
+    options = list(options)
+    for name in (name for name in _PERHAPS_EVENTS if not named(unread, name)):
+        places = [
+            place
+            for place, (table, own) in enumerate(zip(tables, options, strict=True))
+            if own.event is None
+            and len(named(table.heading.names, name)) == 1
+            and not usual(table.heading.names, "event")
+        ]
+        # One verdict for the whole log, from the same few tables on any number of ranks.
+        having = {tables[place].heading.source: (tables[place], options[place]) for place in places}
+        sources = sorted({source for theirs in comm.allgather(list(having)) for source in theirs})
+        tried = having.keys() & sources[:: len(sources) // _TABLES_TRIED + 1]
+        with comm.together():
+            counts = {source: _first_kinds(*having[source], name) for source in tried}
+        counts = {source: kinds for theirs in comm.allgather(counts) for source, kinds in theirs.items()}
+        total = sum(counts.values(), Counter[str]())
+        if places and are_kinds(total, options[places[0]].weights()):
+            for place in places:
+                options[place] = replace(options[place], event=name)
+    return options
+
+
+def _first_kinds(table: Table, options: ReadOptions, name: str) -> Counter[str]:
+    counts = Counter[str]()
+    ids, (column,) = list(table.heading.user_and_item(options).values()), named(table.heading.names, name)
+    if column in ids:
+        return counts
+    with suppress(BadCell), closing(table.batches([*ids, column], Part())) as batches:  # type: ignore[type-var]
+        for batch in islice(batches, 1):
+            read_kinds(batch[2], {}, counts)
+    return counts if len(counts) <= _MOST_KINDS_TRIED else Counter()
 
 
 def choose(table: Table, options: ReadOptions, wants_times: bool) -> Choice:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from mpirank.arrow import take
 from mpirank.data.dataset import DISLIKES
 from mpirank.errors import InputError
+from mpirank.ingest.assemble.numbering import ADDED, EARLIER
 from mpirank.ingest.assemble.spill import SpillStore
 from mpirank.ingest.cells.arrays import BadCell, Columns, is_text
 from mpirank.ingest.cells.kinds import read_kinds
@@ -57,6 +58,13 @@ class RowReader:
         self.has_values = False  # rows of a table without any then get the value 1
         self.needs_times = False
         self.keeps_users = False  # a user counts even if none of their rows is a like
+        self.is_adding = False
+
+    def start_adding(self) -> None:
+        """The ids so far are a data set's, and the rows to come are added to it."""
+        for vocabulary in self.users, self.items:
+            vocabulary.count_rows(EARLIER, np.arange(len(vocabulary.texts())))
+        self.is_adding = True
 
     def read(self, table: Table, part: Part, roles: dict[str, int], options: ReadOptions) -> None:
         """Put a part's rows in the store. `roles` gives the columns, with the user and the item first."""
@@ -79,6 +87,9 @@ class RowReader:
             self.counts["rows"] += len(rows["users"])
             rows = self._drop(batch, rows, self.users.blank(rows["users"]), "no_user")
             rows = self._drop(batch, rows, self.items.blank(rows["items"]), "no_item")
+            if self.is_adding:
+                self.users.count_rows(ADDED, rows["users"])
+                self.items.count_rows(ADDED, rows["items"])
             if self.keeps_users:
                 self.users.count_rows(LIKES, rows["users"])
             if self.has_values and len(rows["users"]):

@@ -17,11 +17,33 @@ _REJECTING = re.compile(
     r"|remov|delet|refund|return(s|ed)?\b(?! (visit|to\b))|cancel|charge ?back)"
 )
 _ONLY_SHOWN = re.compile(r"\b(impression|expos(e|ure))")
+# Whole cells, and so stricter than the above: `remover` and `blocks` may be types of product.
+_SURE_KIND = re.compile(
+    r"((page|product|item) ?)?((dis ?|un ?)?(like|love|favou?rite|follow|save|subscribe)|view|click|play|listen"
+    r"|purchase|buy|order|check ?out|cart|wish ?list|share|rate|skip|dismiss|reject|refund|return|impression"
+    r"|(thumbs?|vote|swiped?) ?(up|down|left|right)|(up|down) ?vote|not ?interest|(add|remove) ?(to|from) ?\w+)"
+    r"(s|d|ed|ped)?"
+)
+_SURE_DISLIKE = re.compile(r"dis ?like[ds]?|thumbs? ?down|down ?vote")
+
+
+def _words(kind: str) -> str:
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", kind).casefold()
+
+
+def are_kinds(counts: Counter[str], weights: dict[str, float]) -> bool:
+    """Whether cells that were counted in a column of doubtful name are kinds of event."""
+    known = sum(
+        count
+        for kind, count in counts.items()
+        if kind.casefold() in weights or _SURE_KIND.fullmatch(_words(kind))
+    )
+    return known > (counts.total() - counts[""]) / 2 or any(map(_SURE_DISLIKE.fullmatch, map(_words, counts)))
 
 
 def value_of(kind: str, weights: dict[str, float]) -> float:
     """Unless it has a weight: -1 for a kind that rejects or undoes, 0 for being shown an item, and else 1."""
-    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", kind).casefold()
+    words = _words(kind)
     usual = -1 if _REJECTING.search(words) else 0 if _ONLY_SHOWN.search(words) else 1
     return weights.get(kind.casefold(), usual)
 

@@ -62,7 +62,12 @@ def _from_texts(texts: pa.LargeStringArray, decimal: str | None, role: str) -> n
             pass
     spellings, places = distinct(texts)
     spellings = pc.ascii_lower(trimmed(spellings))
-    for old, new in [("^true$", "1"), ("^false$", "0"), ("^−", "-"), *[(_SPACED_THOUSANDS, r"\1\2")] * 2]:
+    for old, new in [
+        ("^(true|yes)$", "1"),
+        ("^(false|no)$", "0"),
+        ("^−", "-"),
+        *[(_SPACED_THOUSANDS, r"\1\2")] * 2,
+    ]:
         spellings = pc.replace_substring_regex(spellings, old, new)
     readings = np.array([_with_decimal(spellings, mark) for mark in decimal or ".,"])
     low, high = np.fmin.reduce(readings), np.fmax.reduce(readings)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpirank.arrow import arrow_numbers, take, texts_of
+from mpirank.data.spellings import with_replaced
 from mpirank.errors import InputError
 from mpirank.ingest.cells import arrays
 from mpirank.ingest.cells.arrays import BadCell, as_text, distinct, numbers, trimmed
@@ -69,7 +70,8 @@ class Vocabulary:
     def __init__(self, role: str, expected_rows: int = 0, missing_id: str | None = None) -> None:
         self.role = role
         self.refuses_line_breaks = False  # in a file with quoting they are the sign of a stray quote
-        self._missing = texts_of(["", "\\N", *([missing_id, f"{missing_id}.0"] if missing_id else [])])
+        whole = (missing_id or "").removesuffix(".0")
+        self._missing = texts_of(["", "\\N", *([whole, f"{whole}.0"] if missing_id else [])])
         self.integer = True
         self._parts = [texts_of([])]
         self._count = 0
@@ -81,6 +83,10 @@ class Vocabulary:
     def texts(self) -> pa.LargeStringArray:
         self._parts = [pa.concat_arrays(self._parts)]
         return self._parts[0]
+
+    def respell(self, codes: np.ndarray, texts: pa.LargeStringArray) -> None:
+        """Give some codes other texts, once all the rows are read."""
+        self._parts = [with_replaced(self.texts(), codes, texts)]
 
     def codes(self, cells: pa.Array) -> np.ndarray:
         """Each cell's code."""

@@ -1,9 +1,10 @@
 """Which column holds what."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal
 
 from mpirank.errors import InputError
 from mpirank.ingest.options import NO_COLUMN, ReadOptions
@@ -18,8 +19,26 @@ _USERS = "user customer visitor member client reviewer shopper buyer reader list
 _ITEMS = "item product movie book article song track game anime video recipe business stock"
 WIDE_CURE = "If it has a column for each item, give it as a row for each pair, or as a sparse matrix"
 _EVENTS = "event action behavior behaviour interaction activity feedback"
-_RATINGS = re.compile("rating$|^stars$|^overall$")
-_TIME = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|\d\d?[./]\d\d?[./]\d{4}( .*)?"
+_RATINGS = {
+    *(
+        noun + end
+        for noun in ("star", "user", "review", "customer", "overall")
+        for end in ("rating", "ratings")
+    ),
+    *("ratings", "ratingvalue", "ratingscore", "reviewscore", "reviewstars"),
+}
+_COUNTS = {"quantity", "qty", "count", "plays", "playcount", "clicks"}
+_LIKED = {"liked", "isliked"}
+_TIME = (
+    r"\d{4}(-\d\d-|/\d\d?/)\d\d?([T ]\d\d?:\d\d.*)?"
+    r"|(\d\d?[./]\d\d?[./]\d{4}|\d\d?/\d\d?/\d\d|\d\d-\d\d-(19|20)\d\d)( .*)?"
+    r"|(?i:\d\d?-(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)-\d{2,4}( .*)?)"
+    r"|[012]?\d:[0-5]\d(:[0-5]\d(\.\d+)?( ?[AP]M)?| ?[AP]M)"
+)
+# These could be ids too, so they count only where a table has columns to spare.
+_BRIEF_TIME = (
+    r"(19[7-9]|20[0-3])\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(T?[012]\d([0-5]\d){1,2})?|[012]\d:[0-5]\d"
+)
 _UNIX_TIME = r"([6-9]\d{8}|1\d{9})(\d{3}){0,3}(\.\d+)?"  # from 1989 to 2033
 
 # For each role, the usual names from the most telling to the least. Two that are equally telling are a doubt.
@@ -38,7 +57,9 @@ _USUAL_NAMES = {
     ],
     "value": [
         {"value", "rating", "bookrating", "stars"},
-        {"quantity", "qty", "count", "plays", "playcount", "clicks", "weight", "score", "overall", "label"},
+        _RATINGS,
+        _COUNTS | {"weight", "score", "overall", "label"},
+        _LIKED,
     ],
     "time": [
         {"timestamp", "datetime", "eventtime", "eventtimestamp", "unixtime", "unixreviewtime", "ts"},
@@ -82,12 +103,17 @@ def usual(names: Sequence[str], role: str) -> list[int]:
     return found
 
 
-def is_rating(name: str | None) -> bool:
-    return bool(name and _RATINGS.search(_plain(name)))
+def measure_of(name: str | None) -> Literal["rating", "count", "liked"] | None:
+    """What a column of values holds, if its name tells."""
+    plain = _plain(name or "")
+    if plain.endswith("rating") or plain in {*_RATINGS, "stars", "overall"}:
+        return "rating"
+    return "count" if plain in _COUNTS else "liked" if plain in _LIKED else None
 
 
-def looks_like_time(text: str, numbers_too: bool = True) -> bool:
-    return bool(re.fullmatch(_TIME, text) or (numbers_too and re.fullmatch(_UNIX_TIME, text)))
+def looks_like_time(text: str, unix_too: bool = True, brief_too: bool = True) -> bool:
+    forms = {_TIME: True, _UNIX_TIME: unix_too, _BRIEF_TIME: brief_too}
+    return any(re.fullmatch(form, text) for form, counts in forms.items() if counts)
 
 
 def named(names: Sequence[str], wanted: str) -> list[int]:
@@ -114,13 +140,15 @@ class Heading:
     source: str
     names: tuple[str, ...]
     has_header: bool = True
-    first_row: tuple[str, ...] = ()  # of a table without a header
+    first_rows: tuple[Sequence[str], ...] = ()  # of a table without a header, their first three cells
     of_times: tuple[int, ...] = ()  # the columns that have the type of a timestamp
     supplied: int = 0  # so many columns at the end come from the names of folders
+    is_line: bool = False  # the names are a line of text, which could also be data
 
     @staticmethod
-    def numbered(source: str, width: int, first_row: Sequence[str] = ()) -> "Heading":
-        return Heading(source, tuple(str(place + 1) for place in range(width)), False, tuple(first_row))
+    def numbered(source: str, width: int, rows: Iterable[Sequence[str]] = ()) -> "Heading":
+        names = tuple(str(place + 1) for place in range(width))
+        return Heading(source, names, False, tuple(row[:3] for row in rows))
 
     @property
     def width(self) -> int:
@@ -155,8 +183,8 @@ class Heading:
         if user is None or item is None or user == item:
             raise self.doubt(
                 "cannot tell which columns are the user and the item; name them with --user and --item"
-                + " (or pass --no-header, if the first row is data)" * self.has_header
-                + f". {WIDE_CURE}" * (self.width > 12)
+                + " (or pass --no-header, if the first row is data)" * self.is_line
+                + f". {WIDE_CURE}" * (self.width > 12 or (user is not None and self.width > 2))
             )
         return {"user": user, "item": item}
 
@@ -167,7 +195,8 @@ def optional_column(heading: Heading, role: str, options: ReadOptions, ids: dict
     if wanted is not None and wanted.casefold() == NO_COLUMN:
         return None
     # The order user, item, value, time says nothing about a log that has its ids elsewhere.
-    order = ["time", "value"] if any(map(looks_like_time, heading.first_row[2:3])) else ["value", "time"]
+    third = [cell for row in heading.first_rows[:1] for cell in row[2:]]
+    order = ["time", "value"] if any(map(looks_like_time, third)) else ["value", "time"]
     position = 2 + order.index(role) if set(ids.values()) == {0, 1} and role in order else None
     found = heading.find(role, wanted, f"--{role}", position)
     if found is None:

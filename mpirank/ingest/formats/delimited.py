@@ -5,6 +5,7 @@ can begin a rank's part. DuckDB parses the others, because Arrow would let a str
 """
 
 import re
+import string
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -69,10 +70,11 @@ class DelimitedFile(Table):
         names = [str(column) for column in range(len(self.heading.names))]
         delimiter = self._dialect.delimiter.encode()
         single = delimiter.decode() if len(delimiter) == 1 else STAND_IN
+        blanks = single + string.whitespace + '"' * self._dialect.quotes
         parsing = pa.csv.ParseOptions(
             delimiter=single,
             quote_char='"' if self._dialect.quotes else False,
-            invalid_row_handler=lambda row: "error" if row.text.replace(single, "").strip() else "skip",
+            invalid_row_handler=lambda row: "error" if row.text.strip(blanks) else "skip",
         )
         converting = pa.csv.ConvertOptions(
             include_columns=[names[column] for column in columns],

@@ -79,7 +79,7 @@ def settle(source: str, head: list[str], options: ReadOptions) -> Layout:
             or not _fitting(readings())
             or _alike(readings()[dialect], len(header.cells))
         ):
-            return Layout(dialect, Heading(source, tuple(header.cells)), header.last_line)
+            return Layout(dialect, Heading(source, tuple(header.cells), is_line=True), header.last_line)
 
     dialect = _likeliest(source, readings())
     rows = readings()[dialect]
@@ -88,10 +88,11 @@ def settle(source: str, head: list[str], options: ReadOptions) -> Layout:
     if has_header is None:
         has_header = _looks_like_header(rows[start:], options)
     if has_header:
-        return Layout(dialect, Heading(source, tuple(first.cells)), first.last_line)
+        return Layout(dialect, Heading(source, tuple(first.cells), is_line=True), first.last_line)
     # A lone word above the data may be a row that lost its delimiter, so only a phrase passes for a title.
     first = next(row for row in rows if row is first or len(row.cells) > 1 or not _is_phrase(row.cells[0]))
-    return Layout(dialect, Heading.numbered(source, _usual_width(rows)[0], first.cells), first.first_line - 1)
+    cells = (row.cells for row in rows if row.first_line >= first.first_line)
+    return Layout(dialect, Heading.numbered(source, _usual_width(rows)[0], cells), first.first_line - 1)
 
 
 def _is_phrase(text: str) -> bool:

@@ -12,7 +12,7 @@ from mpirank.errors import InputError
 from mpirank.ingest.cells.arrays import BadCell, is_text, trimmed, whole
 from mpirank.ingest.formats.columns import Heading
 
-_BATCH_ROWS = 2**19
+_BATCH_ROWS, _HEAD_ROWS = 2**19, 300
 
 
 @dataclass(frozen=True)
@@ -66,16 +66,24 @@ def _with_its_index(frame: Any) -> Any:
     return frame.assign(**{name: frame.index.get_level_values(name) for name in levels}) if levels else frame
 
 
+def is_frame(source: Any) -> bool:
+    return any(hasattr(source, name) for name in ("iloc", "to_series", "__arrow_c_stream__"))
+
+
 class Frame(Table):
     """A pandas, Polars or Arrow table."""
 
     form = "in memory"
 
     def __init__(self, frame: Any, source: str) -> None:
+        if hasattr(frame, "tocsr"):
+            raise InputError(
+                "a sparse matrix cannot be in a list of data; give it alone, or as a table of pairs"
+            )
+        if not is_frame(frame):
+            kinds = "a path, a scipy sparse matrix, or a pandas, Polars or Arrow table"
+            raise InputError(f"a log must be {kinds}, not {type(frame).__name__}")
         if not hasattr(frame, "iloc") and not hasattr(frame, "to_series"):
-            if not hasattr(frame, "__arrow_c_stream__"):
-                kinds = "a path, a scipy sparse matrix, or a pandas, Polars or Arrow table"
-                raise InputError(f"a log must be {kinds}, not {type(frame).__name__}")
             try:
                 frame = pa.RecordBatchReader.from_stream(frame).read_all()
             except pa.ArrowException as error:
@@ -87,9 +95,8 @@ class Frame(Table):
         self._frame = frame = _flattened(frame) if isinstance(frame, pa.Table) else frame
         names = frame.column_names if isinstance(frame, pa.Table) else list(frame.columns)
         if names == list(range(len(names))):
-            self.heading = Heading.numbered(
-                source, len(names), [*map(str, frame.iloc[0, :3])] if len(frame) else ()
-            )
+            rows = frame.iloc[:_HEAD_ROWS, :3].itertuples(index=False) if names and len(frame) else ()
+            self.heading = Heading.numbered(source, len(names), ([*map(str, row)] for row in rows))
         else:
             types = frame.schema.types if isinstance(frame, pa.Table) else frame.dtypes
             self.heading = Heading(source, tuple(map(str, names)), of_times=_of_times(types))

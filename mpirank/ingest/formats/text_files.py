@@ -24,7 +24,7 @@ _HEAD_BYTES, _HEAD_LINES = 2**16, 300
 _NOTHING = b" \t\r\n,;" + codecs.BOM_UTF8
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _ENCODING_CURE = "name its encoding, such as `--encoding cp1252` (Excel's CSV) or `--encoding utf-16`"
-EMPTY_ROW = re.compile(rb"\n[ \t,;|]+(?=[\r\n]|\Z)")
+EMPTY_ROW = re.compile(rb'\n(?:[ \t,;|]|"")+(?=[\r\n]|\Z)')
 
 
 @dataclass(frozen=True)

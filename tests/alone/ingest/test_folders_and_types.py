@@ -119,3 +119,29 @@ def test_a_sparse_matrix_costs_by_its_entries(layout):
     """An array with an entry for each of these columns could not be made at all."""
     matrix = scipy.sparse.coo_array(([1, 1, 1], ([0, 0, 4], [7, 10**12, 7]))).asformat(layout)
     assert mpirank.Popular().fit(matrix).recommend(4)["item"].to_pylist() == [10**12]
+
+
+@pytest.mark.parametrize(
+    ("folder", "own", "day"),
+    [
+        ("day=1970-02-01", {}, 31),
+        ("day=19700201", {}, 31),
+        ("year=1970/month=2", {}, 31),
+        ("year=1970/month=2/day=1970-02-03", {}, 33),
+        ("year=1970/month=2", {"created_at": ["1970-02-05"]}, 35),
+    ],
+)
+def test_a_partition_s_date_is_the_time_if_there_is_no_better(tmp_path, folder, own, day):
+    put(tmp_path / folder / "a.parquet", user=["a"], item=["x"], **own)
+    assert by_pair(read(tmp_path, need_time=True), "times") == {("a", "x"): day * DAY}
+
+
+USER = UUID(int=10**30 + 0xAB)
+
+
+@pytest.mark.parametrize(
+    ("stored", "asked"), [(USER.bytes, USER), (USER.hex, str(USER).upper()), (USER, USER.bytes)]
+)
+def test_a_uuid_is_found_in_any_of_its_forms(stored, asked):
+    model = mpirank.Popular().fit(pd.DataFrame({"user": [stored], "item": "x"}))
+    assert model.recommend([asked], keep_seen=True)["source"].to_pylist() == ["model"]

@@ -285,3 +285,83 @@ def test_a_flood_of_blank_lines_is_never_held_whole(write):
         assert tracemalloc.get_traced_memory()[1] < 2**25
     finally:
         tracemalloc.stop()
+
+
+def headerless(*columns):
+    return pd.DataFrame(dict(enumerate(map(np.asarray, columns))))
+
+
+STEPS = np.arange(len(PAIRS))
+
+
+@pytest.mark.parametrize("form", ["%Y%m%d", "%Y%m%d%H%M%S", "%H:%M:%S", "%H:%M", "%Y/%m/%d", "%d-%b-%y"])
+def test_times_in_any_form_are_not_taken_for_items_or_values(write, form):
+    times = MOMENTS.strftime(form)
+    with pytest.raises(InputError, match="items, but it holds times"):
+        read(write(headerless(PAIRS[0], times, PAIRS[1]).to_csv(header=False, index=False)))
+    assert set(by_pair(read(headerless(PAIRS[0], PAIRS[1], times))).values()) == {1}
+
+
+@pytest.mark.parametrize("index", [STEPS % 120, STEPS % 200 + 1, PAIRS.groupby(0).cumcount()])
+def test_an_index_that_starts_again_is_not_taken_for_users(write, index):
+    frame = headerless(index, PAIRS[0], PAIRS[1] + 1)
+    for source in (frame, write(frame.to_csv(header=False, index=False))):
+        with pytest.raises(InputError, match="users, but it counts up"):
+            read(source, 2)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        (STEPS % 120, STEPS // 120, STEPS % 3 + 1),
+        (STEPS % 120, STEPS // 120, MOMENTS),
+        (PAIRS[0], PAIRS[1], STEPS + 1),
+        (PAIRS[0] + 20240101, PAIRS[1] * 7 + 20240101, PAIRS[2]),
+        (PAIRS[0], PAIRS[1] % 9 + 20240101 + PAIRS[1] // 9 * 100),
+    ],
+    ids=["turns with ratings", "turns with times", "sorted users", "eight digits", "two columns"],
+)
+def test_honest_ids_pass(columns):
+    assert len(read(headerless(*columns)).pairs) == len(PAIRS)
+
+
+@pytest.mark.parametrize("note", ["c", '"c\nd"'])
+def test_a_row_of_one_empty_quoted_cell_is_empty(write, note):
+    path = write(f'"user","item","note"\n"a","x",{note}\n""\n"",""\n"b","y",c\n')
+    assert by_pair(read(path)) == {("a", "x"): 1, ("b", "y"): 1}
+
+
+@pytest.mark.parametrize("missing", [0.0, np.int64(0), "0.0"])
+def test_a_missing_id_may_be_any_number(missing):
+    assert by_pair(read(pd.DataFrame({"user": [0.0, 1.0], "item": "x"}), missing_id=missing)) == {
+        ("1", "x"): 1
+    }
+
+
+def liked_and_disliked(dataset):
+    dislikes = dataset.aside.get("dislikes")
+    return dataset.items.local.to_pylist(), dislikes.items.local.to_pylist() if dislikes else []
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        *((name, 5, 1) for name in ("star_rating", "user_rating", "ratings", "rating_value")),
+        *((name, 5, 1) for name in ("Review Rating", "reviewRating", "review_score")),
+        *(("liked", *cells) for cells in [(1, 0), (True, False), ("yes", "no")]),
+        ("type", "like", "dislike"),
+        ("kind", "addToCart", "refund"),
+        ("Reaction", "wow", "thumbs_down"),
+    ],
+)
+def test_dislikes_under_other_names(write, name, good, bad):
+    frame = pd.DataFrame({"user": "a", "item": ["x", "y"], name: [good, bad]})
+    files = [write(frame[n : n + 1].to_csv(index=False), f"{n}.csv") for n in range(2)]
+    for source in (frame, files):
+        assert liked_and_disliked(read(source, 2)) == (["x"], ["y"])
+
+
+@pytest.mark.parametrize("cells", [("blocks", "remover", "toy"), ("movie", "play", "tv"), (1.5, 2, 3)])
+def test_a_type_that_holds_no_kinds_of_event_is_not_read(cells):
+    found = read(pd.DataFrame({"user": "a", "item": list("xyz"), "type": cells}))
+    assert (liked_and_disliked(found), found.origin["rules"]["event"]) == ((list("xyz"), []), None)
