@@ -29,25 +29,27 @@ _COPY = re.compile(rf"(?i)(\.(gz|zst|old)|{BACKUP})$")
 
 
 def _name(path: Path) -> str:
-    return "/".join([*partition_folders(Path(os.path.abspath(path))), path.name])
+    return "/".join([*partition_folders(os.path.abspath(path)), path.name])
 
 
-def _checksum(path: Path, start: int, stop: int) -> int:
-    if start == stop:  # also a pipe, which must not be opened
-        return 0
-    total, buffer = 0, np.empty(min(_STEP_BYTES, stop - start), np.uint8).data
+def _checksums(path: Path, *spans: tuple[int, int]) -> list[int]:
+    sums, buffer = [0] * len(spans), np.empty(_STEP_BYTES, np.uint8).data
     try:
         with path.open("rb", buffering=0) as file:
-            file.seek(start)
-            while count := file.readinto(buffer[: stop - start]):
-                total, start = crc32(buffer[:count], total), start + count
+            for place, (start, stop) in enumerate(spans):
+                while start < stop and (count := os.preadv(file.fileno(), [buffer[: stop - start]], start)):
+                    sums[place], start = crc32(buffer[:count], sums[place]), start + count
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    return total
+    return sums
 
 
-def _start_of(path: Path, size: int) -> int:
-    return _checksum(path, 0, min(size, _START_BYTES))
+def _sums_in(path: Path, size: int, start: int, stop: int) -> tuple[int, int, int]:
+    """What a run of a file's bytes adds to its mark. A CRC is linear, so the runs' sums are XORed."""
+    cut = min(size, _START_BYTES)
+    ending = max(0, size - _END_BYTES), size * (stop == size)
+    head, rest, end = _checksums(path, (0, cut * (start == 0)), (max(start, cut), stop), ending)
+    return head, end, crc32_combine(head, 0, size - cut) ^ crc32_combine(rest, 0, size - stop)
 
 
 def marks_of(comm: Comm, paths: list[Path]) -> dict[Path, Mark]:
@@ -59,10 +61,7 @@ def marks_of(comm: Comm, paths: list[Path]) -> dict[Path, Mark]:
         for path, size in zip(paths, sizes, strict=True):
             start, stop = (min(max(place, 0), size) for place in (first, last))
             if start < stop:
-                whole = crc32_combine(_checksum(path, start, stop), 0, size - stop)
-                head = _start_of(path, size) if start == 0 else 0
-                end = _checksum(path, max(0, size - _END_BYTES), size) if stop == size else 0
-                own.append((path, (head, end, whole)))
+                own.append((path, _sums_in(path, size, start, stop)))
             first, last = first - size, last - size
     marks: dict[Path, Mark] = {
         path: [_name(path), size, 0, 0, 0] for path, size in zip(paths, sizes, strict=True)
@@ -118,7 +117,7 @@ def _is_gzip_of(path: Path, mark: Mark, old: Mark) -> bool:
     """Logs are often compressed once they are old. A gzip file ends in the checksum and size of what it holds."""
     if mark[0] == old[0] or mark[1] < 8:
         return False
-    return _checksum(path, mark[1] - 8, mark[1]) == crc32(struct.pack("<II", old[-1], old[1] % 2**32))
+    return _checksums(path, (mark[1] - 8, mark[1])) == [crc32(struct.pack("<II", old[-1], old[1] % 2**32))]
 
 
 def _check_unrelated(path: Path, mark: Mark, old: Mark) -> None:
@@ -126,6 +125,10 @@ def _check_unrelated(path: Path, mark: Mark, old: Mark) -> None:
     held = f"{path} is in the data set already"
     if mark[1] == old[1] and (mark[2] == old[2] or mark[3:4] == old[3:4]):
         raise InputError(f"{held}, but its rows have changed since; prepare all the logs again")
-    if mark[1] and old[1] and old[2] == (mark[2] if old[1] >= _START_BYTES else _start_of(path, old[1])):
+    if (
+        mark[1]
+        and old[1]
+        and old[2] == (mark[2] if old[1] >= _START_BYTES else _checksums(path, (0, old[1]))[0])
+    ):
         cure = "give only its new rows, or prepare all the logs again"
         raise InputError(f"{held}, but its length has changed since; {cure}")

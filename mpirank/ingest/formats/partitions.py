@@ -15,8 +15,8 @@ from mpirank.ingest.formats.tables import Part, Table
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def partition_folders(path: Path) -> list[str]:
-    return [folder for folder in path.parts[:-1] if "=" in folder[1:]]
+def partition_folders(path: Path | str) -> list[str]:
+    return [folder for folder in str(path).split("/")[:-1] if "=" in folder[1:]]
 
 
 def with_partitions(table: Table, path: Path) -> Table:
