@@ -50,6 +50,8 @@ def _check(name: str, value: Any, kind: Any, low: float, high: float, **_: str) 
         return check_number(name, value, kind, low, high)
     if kind is str and isinstance(value, date):
         return value.isoformat()
+    if kind is str and type(value).__name__ == "datetime64":
+        return str(value.astype("datetime64[us]"))
     if isinstance(kind, tuple) and value not in kind:
         raise InputError(f"{name} must be {listed(kind)}, not {value!r}")
     if not isinstance(kind, tuple) and (value == "" or not isinstance(value, kind)):

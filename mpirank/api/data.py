@@ -9,7 +9,7 @@ from mpirank.api.calls import group_of, public
 from mpirank.comm.base import Comm
 from mpirank.data import Dataset
 from mpirank.errors import InputError
-from mpirank.ingest.inputs import files_of, sources_in
+from mpirank.ingest.inputs import files_of, is_path, sources_in
 from mpirank.ingest.options import ReadOptions
 from mpirank.operations import data as operations
 from mpirank.settings import SplitRule
@@ -40,6 +40,14 @@ class Data:
         """Its sizes, and how it was read and split."""
         return describe_dataset(self._comm, self._dataset)
 
+    def __getstate__(self) -> dict[str, Any]:
+        if self._comm.size > 1:
+            raise InputError("a data set that is split among MPI ranks cannot be pickled; use save")
+        return vars(self) | {"_comm": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _comm=group_of(None))
+
     def __repr__(self) -> str:
         return f"<mpirank.Data of {counted(len(self._dataset.users), 'user')}>"
 
@@ -54,7 +62,7 @@ def source_of(group: Comm, data: Any) -> Any:
 
 
 def files_behind(*sources: Any) -> list[Path]:
-    """The files that some data was read from, which no output may replace."""
+    """The files and folders that some data was read from, which no output may replace."""
     kept = [
         path
         for source in sources
@@ -62,7 +70,10 @@ def files_behind(*sources: Any) -> list[Path]:
         if isinstance(one, Data)
         for path in one._files
     ]
-    return kept + [path.resolve() for path in files_of(*sources)]
+    folders = [
+        Path(one) for source in sources for one in sources_in(source) if is_path(one) and os.path.isdir(one)
+    ]
+    return kept + [path.resolve() for path in (*files_of(*sources), *folders)]
 
 
 @public

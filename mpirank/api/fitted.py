@@ -35,7 +35,7 @@ class NotFittedError(InputError, AttributeError):
 def _text_of(name: Any) -> str:
     """An id of any type that a column of ids may have."""
     if isinstance(name, str) or type(name) is int or isinstance(name, np.integer):
-        return str(name)
+        return str(name).strip()
     if isinstance(name, float) and name % 1 == 0 and abs(name) < 2**53:
         return str(int(name))
     from mpirank.ingest.cells.arrays import BadCell
@@ -47,7 +47,7 @@ def _text_of(name: Any) -> str:
         if not isinstance(name, bool | np.bool_) and (
             text := id_texts(pa.array([plain]), "id")[0][0].as_py()
         ):
-            return text
+            return text.strip()
     raise InputError(f"an id is a string or an integer, or of the type that it had in the data, not {name!r}")
 
 

@@ -54,8 +54,11 @@ def evaluate_lists(
     in_test = _find(comm, test.items, items)
     # A test item that the catalogue lacks is numbered after it: another tool may have known the item.
     item_indexes = catalogue.find_all(comm, test.items)
+    shares_items = bool((item_indexes >= 0).any())
     item_indexes[item_indexes < 0] = len(catalogue) + np.flatnonzero(item_indexes < 0)
     listed = np.where(in_test >= 0, item_indexes[in_test], _find(comm, catalogue, items))
+    if not comm.any((in_test >= 0).any() or (shares_items and (listed >= 0).any())):
+        raise InputError("the lists have none of the test items; check that the same columns were read")
     rows, listed = route.send(rows[tested]) - share.start, route.send(listed)
     order = np.argsort(rows, kind="stable")
     rows, listed = rows[order], listed[order]

@@ -69,12 +69,10 @@ def read_data(
             from mpirank.ingest.assemble.logs import read_log
 
             return read_log(comm, source, options, purpose).with_only(columns)
-        from mpirank.ingest.assemble.matrices import check_orientation, read_matrix
+        from mpirank.ingest.assemble.matrices import read_matrix
 
         if options.given().keys() - {"min_value"}:
             raise InputError("of the reading options, only --min-value applies to a matrix")
         earlier = purpose.like if purpose.like and "matrix_shape" in purpose.like else {}
         dataset = read_matrix(comm, source, options.given().get("min_value", earlier.get("min_value")))
-        if earlier:
-            check_orientation(earlier["matrix_shape"], dataset.origin["rules"]["matrix_shape"])
         return dataset.with_only(columns)

@@ -27,8 +27,8 @@ def evaluate(
     cutoffs = scoring.checked_ks(ks)
     with checked_call(comm, reading, [subject, test, history]):
         model = open_model(comm, subject) if is_prepared(subject) else None
-        held_out = read_beside(comm, model.seen if model else None, test, reading, "test data")
         known = read_beside(comm, model.seen if model else None, history, reading, "history")
+        held_out = read_beside(comm, model.seen if model else known, test, reading, "test data")
     if held_out is None:
         raise InputError("there is no test data")
     scoring.check_repeats(held_out, repeats)
