@@ -22,6 +22,7 @@ from mpirank.training.starting import compile_kernels, start_from
 from mpirank.wording import listed
 
 _OF_BPR = ("factors", "epochs", "negatives", "regularization")
+_MANY_PAIRS, _MOST_EPOCHS, _LOOSER = 5_000_000, 40, 0.6
 _SVD_ITERATIONS = 6
 _MOST_NEIGHBORS = 100
 # Beside a signal of popularity, a graph does best that leans less to popular items than it would alone.
@@ -67,6 +68,11 @@ class BlendTrainer(Trainer):
         if given.validate_by in ("time", "last"):
             dataset.times()
         bpr = _resolved(comm, dataset, _part_settings(given, "bpr"), warm)
+        # Beside the other parts DBPR may fit the pairs more closely, where that takes little time.
+        if dataset.shape(comm).pairs < _MANY_PAIRS and not warm:
+            bpr.epochs = given.epochs or max(bpr.epochs, min(2 * bpr.epochs, _MOST_EPOCHS))
+        if given.regularization is None:
+            bpr.regularization = float(f"{_LOOSER * bpr.regularization:.2g}")
         svd, graph = (_resolved(comm, dataset, _part_settings(given, name)) for name in ("svd", "neighbors"))
         return replace(
             given,
