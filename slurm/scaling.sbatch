@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# sbatch --ntasks=N slurm/scaling.sbatch FOLDER bpr|svd train.h5 [OPTION...]
+# sbatch --ntasks=N slurm/scaling.sbatch FOLDER METHOD train.h5 [OPTION...]
 # Trains on N, N/2, ... 1 ranks, and writes what each run measured as a line of FOLDER/scaling.jsonl.
 # Give --epochs or --iterations, so that all runs do the same work.
 #SBATCH --job-name=mpirank-scaling

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# sbatch slurm/train.sbatch bpr|svd train.h5 -o model.h5 [OPTION...]
+# sbatch slurm/train.sbatch METHOD train.h5 -o model.h5 [OPTION...]
 # Five minutes before its time limit, the job writes a checkpoint and goes back into the queue to carry on.
 #SBATCH --job-name=mpirank-train
 #SBATCH --output=%x-%j.log

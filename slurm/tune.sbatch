@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# sbatch slurm/tune.sbatch bpr|svd train.h5 -o best.toml --seconds S [OPTION...]
+# sbatch slurm/tune.sbatch METHOD train.h5 -o best.toml --seconds S [OPTION...]
 # Keep S below the time limit. A job that is requeued, or submitted again, keeps its finished trials.
 #SBATCH --job-name=mpirank-tune
 #SBATCH --output=%x-%j.log

@@ -11,11 +11,15 @@ from mpirank.blending.holdout import Clock, clock_of, hold_out, way_to_validate
 from mpirank.blending.signals import SVD, Parts, Weights, at_length, signals_of, uses_bpr
 from mpirank.blending.weighing import Weighing, fixed, weigh
 from mpirank.comm.base import Comm
+from mpirank.comm.threads import alone
 from mpirank.data import Dataset, Model, Pairs, State
 from mpirank.errors import InputError
+from mpirank.evaluation.scoring import evaluate
+from mpirank.jit.dots import row_dots
 from mpirank.methods import METHODS
 from mpirank.methods.blend import BlendSettings
-from mpirank.methods.trainer import SparseTerm, Trainer
+from mpirank.methods.trainer import SparseTerm, Trainer, two_pairs
+from mpirank.query.graph import graph_scores
 from mpirank.settings import Settings
 from mpirank.training.loop import train
 from mpirank.training.starting import compile_kernels, start_from
@@ -23,6 +27,8 @@ from mpirank.wording import listed
 
 _OF_BPR = ("factors", "epochs", "negatives", "regularization")
 _MANY_PAIRS, _MOST_EPOCHS, _LOOSER = 5_000_000, 40, 0.6
+_GROWTH = 1.25  # of the pairs, beyond which --init fits the weights again; a tenth of it is held out
+_WARM_SPEED = 3  # from an earlier model, DBPR takes so many times fewer epochs
 _SVD_ITERATIONS = 6
 _MOST_NEIGHBORS = 100
 # Beside a signal of popularity, a graph does best that leans less to popular items than it would alone.
@@ -44,6 +50,8 @@ def _resolved(comm: Comm, dataset: Dataset, settings: Settings, warm: bool = Fal
 
 def _part_of(model: Model, method: str) -> Model | None:
     """A blend's "bpr" or "svd", as far as fold-in and a new start need it."""
+    if model.settings.method == method:
+        return model
     if not (settings := model.facts["parts"].get(method)):
         return None
     width = settings["factors"]
@@ -67,9 +75,9 @@ class BlendTrainer(Trainer):
             )
         if given.validate_by in ("time", "last"):
             dataset.times()
-        bpr = _resolved(comm, dataset, _part_settings(given, "bpr"), warm)
+        bpr = _resolved(comm, dataset, _part_settings(given, "bpr"))
         # Beside the other parts DBPR may fit the pairs more closely, where that takes little time.
-        if dataset.shape(comm).pairs < _MANY_PAIRS and not warm:
+        if dataset.shape(comm).pairs < _MANY_PAIRS:
             bpr.epochs = given.epochs or max(bpr.epochs, min(2 * bpr.epochs, _MOST_EPOCHS))
         if given.regularization is None:
             bpr.regularization = float(f"{_LOOSER * bpr.regularization:.2g}")
@@ -81,6 +89,16 @@ class BlendTrainer(Trainer):
             neighbors=given.neighbors or min(graph.neighbors, _MOST_NEIGHBORS),
             validate_by=given.validate_by or way_to_validate(comm, dataset, given.repeats),
         )
+
+    @staticmethod
+    def warm_up(settings: BlendSettings) -> None:
+        """Each part warms its own kernels up. These are those that weigh them."""
+        comm, toy, vectors = alone(), two_pairs(), np.ones((2, settings.factors or 1), np.float32)
+        signals.smoothed(comm, Trainer(comm, toy, settings).model_of(vectors, vectors))
+        graph = train(comm, toy, _part_settings(settings, "neighbors"))
+        evaluate(comm, graph, two_pairs(1, 0), [1])
+        graph_scores(comm, graph, toy.pairs, toy.pairs)
+        row_dots(vectors, toy.pairs.items, vectors, np.arange(2), np.empty(2, np.float32))
 
     @staticmethod
     def fold_in(comm: Comm, model: Model, pairs: Pairs) -> np.ndarray:
@@ -106,25 +124,32 @@ class BlendTrainer(Trainer):
         self._weighing: Weighing | None = None
         self._split = None
         self._saved: State | None = None
-        # The earlier vectors have seen what would be held out, and would make DBPR look better than it is.
-        if (
-            not valid
-            and earlier
-            and earlier.facts["scores"]
-            and list(earlier.facts["weights"]) == signals_of(settings)
-        ):
-            self._weighing = Weighing(
-                earlier.facts["weights"], "those of the earlier model", earlier.facts["scores"]
-            )
+        if not valid and earlier and (kept := self._weighing_of(earlier)):
+            self._weighing = kept
         elif not valid:
             self._split = hold_out(comm, self.dataset, settings)
             self._weighing = None if self._split else fixed(settings)
-        self.step_count = settings.epochs * (2 if self._split else 1)
+        self._last_epochs = -(-settings.epochs // _WARM_SPEED) if self._start else settings.epochs
+        self.step_count = self._last_epochs + settings.epochs * bool(self._split)
+
+    def _weighing_of(self, earlier: Model) -> Weighing | None:
+        """An earlier blend's weights, if they were fitted for these signals and on about as many pairs."""
+        facts, pairs = earlier.facts, self.comm.total(len(self.dataset.pairs))
+        if list(facts.get("weights", ())) != signals_of(self.settings):
+            return None
+        if not facts["fitted_on_pairs"] / _GROWTH <= pairs <= _GROWTH * facts["fitted_on_pairs"]:
+            return None
+        return Weighing(
+            facts["weights"], "those of the earlier model", facts["scores"], facts["fitted_on_pairs"]
+        )
 
     def _epochs(self, dataset: Dataset, start: Model | None) -> Iterator[dict[str, float]]:
         """Train DBPR, or carry on from the checkpoint."""
         comm, kind, saved = self.comm, METHODS["bpr"], self._saved
-        given = kind.settings(**saved.numbers["settings"]) if saved else _part_settings(self.settings, "bpr")
+        given = replace(
+            _part_settings(self.settings, "bpr"), **({"epochs": self._last_epochs} if start else {})
+        )
+        given = kind.settings(**saved.numbers["settings"]) if saved else given
         settings = _resolved(comm, dataset, given, warm=start is not None)
         compile_kernels(comm, settings, validates=False)
         self._bpr, self._saved = kind.trainer(comm, dataset.with_only(()), settings), None
@@ -141,6 +166,7 @@ class BlendTrainer(Trainer):
     def steps(self) -> Iterator[dict[str, float]]:
         if self._split and not self._weighing:
             training, held_out, _ = self._split
+            # Not from an earlier model, which has seen what is held out.
             yield from self._epochs(training, None)
             parts = self._parts(training, self._clock and self._clock.rewound(), self._bpr.finish(), None)
             self._weighing, self._split = weigh(self.comm, parts, held_out, self._metric), None

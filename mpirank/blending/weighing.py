@@ -49,6 +49,7 @@ class Weighing(NamedTuple):
     weights: Weights
     verdict: str  # where they come from, in words
     scores: dict[str, float]  # of the blend and of each part, on the held-out pairs
+    fitted_on_pairs: int = 0  # that the parts were trained on
 
 
 def fixed(settings: BlendSettings) -> Weighing:
@@ -61,7 +62,8 @@ def weigh(comm: Comm, parts: Parts, valid: Dataset, metric: str) -> Weighing:
     known = parts.seen.users.match(comm, valid.users.local) >= 0
     if comm.total(int(known.sum())) < _FEWEST_USERS:
         return fixed(parts.settings)
-    count = int(np.clip(parts.seen.shape(comm).pairs // _PAIRS_A_USER, *_USERS))
+    pairs = parts.seen.shape(comm).pairs
+    count = int(np.clip(pairs // _PAIRS_A_USER, *_USERS))
     sample = sample_users(
         comm, valid.keep(comm, known.repeat(valid.pairs.counts())), count, parts.settings.seed
     )
@@ -85,12 +87,12 @@ def weigh(comm: Comm, parts: Parts, valid: Dataset, metric: str) -> Weighing:
         verdict = (
             f"{best} alone, with {metric} {scores[best]:.4f} {where}, where the fitted sum has {score:.4f}"
         )
-        return Weighing(alone, verdict, scores | {"blend": scores[best]})
+        return Weighing(alone, verdict, scores | {"blend": scores[best]}, pairs)
     gain = score / max(scores[best], 1e-4) - 1
     verdict = (
         f"fitted; {metric} {score:.4f} {where}, {gain:+.1%} on the best part ({best}, {scores[best]:.4f})"
     )
-    return Weighing(weights, verdict, scores | {"blend": score})
+    return Weighing(weights, verdict, scores | {"blend": score}, pairs)
 
 
 class _Trial:

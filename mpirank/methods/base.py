@@ -42,6 +42,7 @@ class Method:
     step: str | None = None  # what it calls a step of training; with steps come checkpoints
     refinable: bool = False  # it has `factors`, and a model after every step: for --valid and --init
     composite: bool = False  # its trainer's `guide` makes its own use of --valid and --init
+    starts_from: tuple[str, ...] = ()  # other methods whose models its --init takes
     personal: bool = True  # whether a user's history changes their scores
     sparse: bool = False  # its trainer may add a sparse term to the dot product
     search: Mapping[str, Range] = field(default_factory=dict)  # the most telling setting first

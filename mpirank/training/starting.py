@@ -38,7 +38,7 @@ def _warm_up(method: str, validates: bool, /, **values: Any) -> None:
 
 def fitted_to(given: Any, earlier: Model) -> Settings:
     """The settings of a run that starts from an earlier model, whose number of factors it keeps."""
-    if earlier.settings.method != given.method:
+    if earlier.settings.method not in (given.method, *METHODS[given.method].starts_from):
         raise InputError(
             f"the model for --init must be a {given.method} model, not {earlier.settings.method}"
         )

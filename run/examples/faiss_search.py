@@ -1,4 +1,4 @@
-"""Serve exported vectors with faiss. Usage: faiss_search.py FOLDER"""
+"""Serve the exported vectors of a model without a sparse term with faiss. Usage: faiss_search.py FOLDER"""
 
 import sys
 

@@ -13,7 +13,7 @@ mv "$folder/new-data.h5" "$folder/data.h5"
 
 start=()
 [ -f "$folder/model.h5" ] && start=(--init "$folder/model.h5")
-mpirank train bpr "$folder/data.h5" -o "$folder/tonight.h5" ${start[@]+"${start[@]}"}
+mpirank train blend "$folder/data.h5" -o "$folder/tonight.h5" ${start[@]+"${start[@]}"}
 mv "$folder/tonight.h5" "$folder/model.h5"
 
 mpirank recommend "$folder/model.h5" -k 10 -o "$folder/lists.parquet"

@@ -10,7 +10,7 @@ log = pd.read_csv(sys.argv[1])  # with the columns user, item and time, as `mpir
 cut = log["time"].quantile(0.8)
 past, future = log[log["time"] < cut], log[log["time"] >= cut]
 
-for model in mpirank.Popular(), mpirank.SVD(), mpirank.BPR(seed=0):
+for model in mpirank.Popular(), mpirank.SVD(), mpirank.BPR(), mpirank.Blend(seed=0):
     model.fit(past, ranks=2)
     print(f"{type(model).__name__:8} ndcg@10 {model.evaluate(future, k=10)['ndcg@10']:.4f}")
 

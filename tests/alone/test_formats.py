@@ -10,11 +10,20 @@ import pytest
 
 import mpirank
 from mpirank.comm.threads import alone
+from mpirank.methods import METHODS
 from mpirank.storage.datasets import load_dataset
 from tests.samples import named_pairs
 from tests.support import run_mpirank
 
 VERSIONS = sorted((Path(__file__).parents[1] / "formats").iterdir())
+
+
+def named(pattern):
+    return [path for samples in VERSIONS for path in sorted(samples.glob(pattern)) if path.stem != "data"]
+
+
+def short(path):
+    return f"{path.parent.name}/{path.stem}"
 
 
 def rows_of(path):
@@ -23,31 +32,34 @@ def rows_of(path):
 
 
 @pytest.mark.parametrize("samples", VERSIONS, ids=lambda path: path.name)
-class TestSamples:
-    def test_the_data_set(self, samples):
-        expected = {}
-        for row in rows_of(samples / "log.csv"):
-            pair, value, time = (row["user"], row["item"]), float(row["value"]), int(row["time"]) * 10**6
-            if value > 0:
-                earlier = expected.get(pair, (0, time))
-                expected[pair] = earlier[0] + value, min(earlier[1], time)
-        assert named_pairs(alone(), load_dataset(alone(), samples / "data.h5")) == expected
+def test_the_data_set(samples):
+    expected = {}
+    for row in rows_of(samples / "log.csv"):
+        pair, value, time = (row["user"], row["item"]), float(row["value"]), int(row["time"]) * 10**6
+        if value > 0:
+            earlier = expected.get(pair, (0, time))
+            expected[pair] = earlier[0] + value, min(earlier[1], time)
+    assert named_pairs(alone(), load_dataset(alone(), samples / "data.h5")) == expected
 
-    @pytest.mark.parametrize("method", ["bpr", "svd", "popular"])
-    def test_the_models(self, samples, method):
-        model, expected = mpirank.load(samples / f"{method}.h5"), rows_of(samples / f"{method}.csv")
-        lists = model.recommend(k=2).to_pydict()
-        assert lists["item"] == [row["item"] for row in expected]
-        assert lists["score"] == pytest.approx([float(row["score"]) for row in expected], abs=1e-6)
-        assert len(model.recommend(history=pa.table({"user": ["new"], "item": lists["item"][:1]}), k=2)) == 2
 
-    @pytest.mark.parametrize(("method", "steps"), [("bpr", "--epochs"), ("svd", "--iterations")])
-    def test_the_checkpoints(self, samples, tmp_path, method, steps):
-        shutil.copy(samples / f"{method}.checkpoint", tmp_path / "model.h5.checkpoint")
-        flags = ["--factors", 3, steps, 4, "--resume", "-n", 1]
-        done = run_mpirank("train", method, samples / "data.h5", "-o", tmp_path / "model.h5", *flags)
-        assert "resuming after" in done.stderr
-        assert [path.name for path in tmp_path.iterdir()] == ["model.h5"]
+@pytest.mark.parametrize("path", named("*.h5"), ids=short)
+def test_the_models(path):
+    model, expected = mpirank.load(path), rows_of(path.with_suffix(".csv"))
+    lists = model.recommend(k=2).to_pydict()
+    assert lists["item"] == [row["item"] for row in expected]
+    assert lists["score"] == pytest.approx([float(row["score"]) for row in expected], abs=1e-6)
+    assert len(model.recommend(history=pa.table({"user": ["new"], "item": lists["item"][:1]}), k=2)) == 2
+
+
+@pytest.mark.parametrize("path", named("*.checkpoint"), ids=short)
+def test_the_checkpoints(path, tmp_path):
+    samples, method = path.parent, path.stem
+    steps = f"--{METHODS[method].step}s"
+    shutil.copy(path, tmp_path / "model.h5.checkpoint")
+    flags = ["--factors", 3, steps, 4, "--resume", "-n", 1]
+    done = run_mpirank("train", method, samples / "data.h5", "-o", tmp_path / "model.h5", *flags)
+    assert "resuming after" in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["model.h5"]
 
 
 def test_format_1_is_refused_only_where_it_lacks_what_is_asked_of_it(tmp_path):

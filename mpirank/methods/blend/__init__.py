@@ -34,6 +34,7 @@ METHOD = Method(
     columns=lambda blend: ["events"],
     step="epoch",
     composite=True,
+    starts_from=("bpr",),
     sparse=True,
     search={
         "regularization": Range(-9, 9, 6),
