@@ -26,7 +26,7 @@ from mpirank.training.starting import compile_kernels, start_from
 from mpirank.wording import listed
 
 _OF_BPR = ("factors", "epochs", "negatives", "regularization")
-_MANY_PAIRS, _MOST_EPOCHS, _LOOSER = 5_000_000, 40, 0.6
+_MANY_PAIRS, _MOST_EPOCHS = 5_000_000, 40
 _GROWTH = 1.25  # of the pairs, beyond which --init fits the weights again; a tenth of it is held out
 _WARM_SPEED = 3  # from an earlier model, DBPR takes so many times fewer epochs
 _SVD_ITERATIONS = 6
@@ -76,11 +76,13 @@ class BlendTrainer(Trainer):
         if given.validate_by in ("time", "last"):
             dataset.times()
         bpr = _resolved(comm, dataset, _part_settings(given, "bpr"))
-        # Beside the other parts DBPR may fit the pairs more closely, where that takes little time.
-        if dataset.shape(comm).pairs < _MANY_PAIRS:
+        # Beside the other parts DBPR may fit the pairs more closely, if there are enough of them.
+        if (pairs := dataset.shape(comm).pairs) < _MANY_PAIRS:
             bpr.epochs = given.epochs or max(bpr.epochs, min(2 * bpr.epochs, _MOST_EPOCHS))
         if given.regularization is None:
-            bpr.regularization = float(f"{_LOOSER * bpr.regularization:.2g}")
+            bpr.regularization = float(
+                f"{np.clip((300_000 / pairs) ** 0.6, 0.6, 1) * bpr.regularization:.2g}"
+            )
         svd, graph = (_resolved(comm, dataset, _part_settings(given, name)) for name in ("svd", "neighbors"))
         return replace(
             given,
