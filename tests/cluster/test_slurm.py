@@ -106,18 +106,18 @@ def pipeline(slurm, folder, *arguments):
 
 def test_the_pipeline_runs_from_any_folder(slurm, data, tmp_path):
     stages = pipeline(
-        slurm, tmp_path, data.with_name("log.csv"), "my results", "bpr", "--factors", 16, "--epochs", 16
+        slurm, tmp_path, data.with_name("log.csv"), "my results", "blend", "--factors", 16, "--epochs", 16
     )
     assert list(stages) == ["prepare", "split", "train", "evaluate", "recommend"]
     assert {state for state, _, _ in stages.values()} == {"COMPLETED"}
     folder = tmp_path / "my results"
-    assert "on 8 rank(s)" in (folder / "train.log").read_text()
+    assert "on 8 ranks" in (folder / "train.log").read_text()
     assert (folder / "evaluate.log").read_text().count("ndcg") == 1
     assert pyarrow.parquet.read_table(folder / "lists.parquet").num_rows == 600 * 10
 
 
 def test_a_failed_stage_cancels_the_rest(slurm, tmp_path):
-    stages = pipeline(slurm, tmp_path, "missing.csv", ".", "bpr")
+    stages = pipeline(slurm, tmp_path, "missing.csv", ".")
     assert [state for state, _, _ in stages.values()] == ["FAILED"] + ["CANCELLED"] * 4
     assert (tmp_path / "prepare.log").read_text().count("missing.csv") == 1
 
