@@ -5,35 +5,17 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import timedelta
 from typing import Any
 
 from mpirank.comm.base import Comm, log
 from mpirank.comm.job import cleanups
 from mpirank.comm.launcher import terminal_columns
-from mpirank.methods import METHODS
 from mpirank.methods.trainer import Trainer
 from mpirank.training.loop import OnStep
+from mpirank.training.status import Status
 
 _LINES = 10
 _LONGEST_SILENCE = 60
-
-
-class _Status:
-    def __init__(self) -> None:
-        self._figures: dict[str, float] = {}
-        self._first: tuple[float, int] | None = None
-
-    def update(self, trainer: Trainer, figures: dict[str, float]) -> tuple[str, str]:
-        """Where training is, and its latest figures with the time left."""
-        self._figures |= figures
-        self._first = started, first = self._first or (time.monotonic(), trainer.done)
-        parts = [f"{name} {value:.4f}" for name, value in self._figures.items()]
-        if trainer.step_count and trainer.done > first:
-            left = (time.monotonic() - started) / (trainer.done - first) * (trainer.step_count - trainer.done)
-            parts.append(f"{timedelta(seconds=round(left))} left")
-        total = f"/{trainer.step_count}" if trainer.step_count else ""
-        return f"{METHODS[trainer.settings.method].step} {trainer.done}{total}", "  ".join(parts)
 
 
 @contextmanager
@@ -49,7 +31,7 @@ def progress(comm: Comm) -> Iterator[OnStep | None]:
 
 
 def _lines(comm: Comm) -> OnStep:
-    status, spoke = _Status(), time.monotonic()
+    status, spoke = Status(), time.monotonic()
 
     def show(trainer: Trainer, figures: dict[str, float]) -> None:
         nonlocal spoke
@@ -66,7 +48,7 @@ def _bar(columns: int) -> Iterator[OnStep]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress
 
-    console, status = Console(stderr=True, force_terminal=True, width=columns), _Status()
+    console, status = Console(stderr=True, force_terminal=True, width=columns), Status()
     layout: list[Any] = ["{task.description}", BarColumn(), "{task.fields[figures]}"]
     bar = Progress(*layout, console=console, refresh_per_second=5, redirect_stdout=False)
     task = bar.add_task("", figures="")
