@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mpirank.api.calls import group_of, public
+from mpirank.api.printing import html_table, origin_of, sizes_of
 from mpirank.comm.base import Comm
 from mpirank.data import Dataset
 from mpirank.errors import InputError
@@ -14,7 +15,6 @@ from mpirank.ingest.options import ReadOptions
 from mpirank.operations import data as operations
 from mpirank.settings import SplitRule
 from mpirank.storage.models import describe_dataset
-from mpirank.wording import counted
 
 FilePath = str | os.PathLike[str]
 
@@ -49,7 +49,10 @@ class Data:
         vars(self).update(state, _comm=group_of(None))
 
     def __repr__(self) -> str:
-        return f"<mpirank.Data of {counted(len(self._dataset.users), 'user')}>"
+        return f"<mpirank.Data of {sizes_of(self._comm, self._dataset)}>"
+
+    def _repr_html_(self) -> str:
+        return html_table(repr(self)[1:-1], origin_of(self._dataset))
 
 
 def source_of(group: Comm, data: Any) -> Any:

@@ -8,6 +8,7 @@ from mpirank.api.calls import group_of, public, threads_for
 from mpirank.api.data import FilePath, source_of
 from mpirank.api.estimators import Estimator, model_of
 from mpirank.api.fitted import Fitted
+from mpirank.api.printing import Metrics
 from mpirank.errors import InputError
 from mpirank.ingest.inputs import is_path
 from mpirank.ingest.options import ReadOptions
@@ -98,9 +99,8 @@ def evaluate(
     """
     group, options = group_of(comm), ReadOptions.checked(reading)
     subject = model_of(group, lists) if isinstance(lists, Fitted) or is_path(lists) else lists
-    return evaluating.evaluate(
-        group, subject, source_of(group, test), k, options, source_of(group, history), repeats
-    )
+    test, history = source_of(group, test), source_of(group, history)
+    return Metrics(evaluating.evaluate(group, subject, test, k, options, history, repeats))
 
 
 @public
@@ -122,7 +122,7 @@ def report(
     Args:
         models: A trained estimator or its file, a list of them, or a dict of them by name.
         output: The .html file.
-        test: Held-out data to score the models on, beside popularity.
+        test: Held-out data to score the models on, beside simple baselines.
         history: Data whose users are folded in.
         k: The metrics' cutoff.
     """
