@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from mpirank.api.calls import public, threads_for
 from mpirank.api.data import FilePath, source_of
+from mpirank.api.printing import Metrics
 from mpirank.arrow import texts_of
 from mpirank.comm.base import Comm
 from mpirank.comm.threads import alone
@@ -186,9 +187,8 @@ class Fitted:
             history: Data whose users are folded in before their lists are made.
         """
         comm, options = self._parts(ranks)[0], ReadOptions.checked(reading)
-        return evaluate(
-            comm, self._model, source_of(comm, test), k, options, source_of(comm, history), repeats
-        )
+        test, history = source_of(comm, test), source_of(comm, history)
+        return Metrics(evaluate(comm, self._model, test, k, options, history, repeats))
 
     @public
     def save(self, path: FilePath) -> None:
