@@ -46,7 +46,7 @@ def _chart(draw: Callable[[Axes], None], x_label: str) -> str:
         matplotlib.rcdefaults()  # a user's own style could ask for TeX
         matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
         figure, svg = Figure(figsize=(4.4, 2.7)), io.StringIO()
-        axes = figure.add_axes((0.11, 0.17, 0.88, 0.79), xlabel=x_label)
+        axes = figure.add_axes((0.11, 0.17, 0.86, 0.79), xlabel=x_label)
         draw(axes)
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return "<svg" + svg.getvalue().partition("<svg")[2]

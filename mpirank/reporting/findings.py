@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from mpirank.comm.base import Comm
 from mpirank.data import Dataset, Model
-from mpirank.methods import BASELINE
+from mpirank.reporting.baselines import baselines
+from mpirank.reporting.leads import Lead, leads
 from mpirank.reporting.quality import Quality, ScoringSetup
 from mpirank.reporting.samples import Sample, draw_users, held_out_items, samples
 from mpirank.storage.models import describe_model
-from mpirank.training.loop import train
 
 
 class Entry(NamedTuple):
@@ -27,6 +27,7 @@ class Finding:
     about: dict[str, Any] | None  # as `info` gives it; None for a baseline that the report has added
     quality: Quality | None
     samples: list[Sample]
+    rule: str = ""  # of a baseline, in words
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Findings:
     models: list[Finding]
     setup: ScoringSetup | None
     held_out: list[set[str]] | None  # the test items of each sample's user
+    leads: dict[str, Lead]  # by metric, with places in `models`
+    split: dict[str, Any] | None  # as the test data records it
 
 
 def examine(
@@ -46,7 +49,7 @@ def examine(
 ) -> Findings:
     """Collective. Only rank 0's findings have samples.
 
-    With test data, the first model's most popular items are scored too, unless such a model is given.
+    With test data, the baselines are scored too.
     """
     first = entries[0].model
     setup = ScoringSetup.for_model(comm, first, test, history, k, repeats) if test else None
@@ -58,7 +61,11 @@ def examine(
             samples(comm, model, users, history, titles, repeats),
         )
         models.append(Finding(name, describe_model(comm, model), quality, shown))
-    if setup and not any(entry.model.settings.method == BASELINE.name for entry in entries):
-        baseline = train(comm, first.seen, BASELINE.settings())
-        models.append(Finding("most popular", None, setup.score(comm, baseline), []))
-    return Findings(models, setup, held_out_items(comm, test, users) if test else None)
+    if not setup:
+        return Findings(models, None, None, {}, None)
+    for name, rule, model, own_first in baselines(comm, [entry.model for entry in entries], repeats):
+        models.append(Finding(name, None, setup.score(comm, model, own_first), [], rule))
+    ahead = leads(comm, [model.quality for model in models if model.quality])
+    return Findings(
+        models, setup, held_out_items(comm, setup.test, users), ahead, setup.test.origin.get("split")
+    )

@@ -13,11 +13,13 @@ from mpirank.methods import BASELINE, METHODS
 from mpirank.methods.base import Curve
 from mpirank.reporting import charts
 from mpirank.reporting.findings import Finding, Findings
+from mpirank.reporting.leads import FEWEST_USERS
 from mpirank.reporting.quality import ScoringSetup
-from mpirank.wording import counted
+from mpirank.wording import counted, split_in_words
 
 _COLOURS = ("#2a6fdb", "#e8833a", "#1f9e89", "#b455b6", "#d1495b", "#7a8b2e", "#3bb2d9", "#8c5a3c")
-_BASELINE_COLOUR = "#a3abb8"
+_GREYS = ("#c3c9d3", "#8f99a8", "#586274", "#2f3744")  # for baselines
+_GAPS = ("unknown_users", "unknown_item_pairs", "seen_pairs_dropped")
 _METRIC_NAMES = {"f1": "F1", "ndcg": "NDCG", "map": "MAP", "mrr": "MRR", "hit_rate": "Hit rate"}
 
 Coloured = list[tuple[str, Finding]]
@@ -65,23 +67,36 @@ def _training_charts(models: Coloured) -> Iterator[Chart]:
         yield Chart(title, note, Markup(svg), [(line.colour, model) for line, model in curves])
 
 
+def _gaps(models: list[Finding]) -> dict[tuple[float, ...], list[str]]:
+    """The given models' names, by what they could not be scored on. Those of the same data share a note."""
+    names: dict[tuple[float, ...], list[str]] = {}
+    for model in models:
+        if model.about and model.quality:
+            names.setdefault(tuple(model.quality.figures[gap] for gap in _GAPS), []).append(model.name)
+    return names
+
+
 def render(findings: Findings) -> str:
     """Not collective."""
-    colours = cycle(_COLOURS)
+    colours, greys = cycle(_COLOURS), cycle(_GREYS)
     models = [
-        (next(colours) if model.about and model.about["method"] != BASELINE.name else _BASELINE_COLOUR, model)
+        (next(colours if model.about and model.about["method"] != BASELINE.name else greys), model)
         for model in findings.models
     ]
     jinja = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    jinja.filters |= {"grouped": "{:,}".format, "counted": counted}
+    jinja.filters |= {"grouped": "{:,}".format, "counted": counted, "in_words": split_in_words}
     return jinja.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8")).render(
         methods=METHODS,
         models=models,
         given=[(colour, model) for colour, model in models if model.about],
         setup=findings.setup,
         held_out=findings.held_out,
+        split=findings.split,
+        gaps=_gaps(findings.models),
+        leads=findings.leads,
+        fewest_users=FEWEST_USERS,
         metrics={name: _METRIC_NAMES.get(name, name.capitalize()) for name in (*METRICS, "coverage")},
         quality_charts=list(_quality_charts(findings.setup, models)) if findings.setup else [],
         training_charts=list(_training_charts(models)),

@@ -1,5 +1,6 @@
 """A model's quality on test data: overall, and by bands of item popularity and of user activity."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,6 +11,8 @@ from mpirank.comm.base import Comm
 from mpirank.data import Dataset, Model
 from mpirank.evaluation.metrics import Means, per_user
 from mpirank.evaluation.scoring import Figures, Judged, judge, summarise
+from mpirank.query import users as who
+from mpirank.reporting.baselines import with_own_first
 
 _BANDS = 5
 
@@ -49,6 +52,7 @@ class Quality:
     ndcg_by_activity: ByBand
     recall_by_popularity: ByBand
     listed_by_popularity: ByBand  # the part of a list that comes from each band
+    per_user: dict[str, np.ndarray]  # by metric, for this rank's test users; NaN for one who is not scored
 
 
 @dataclass(frozen=True)
@@ -71,26 +75,39 @@ class ScoringSetup:
         counts = model.seen.item_totals(comm)[model.seen.items.share.span]
         return cls(test, history, k, repeats, activity, Bands.of_equal_weight(comm, counts, counts))
 
-    def score(self, comm: Comm, model: Model) -> Quality:
-        """Collective. The same on every rank."""
+    def score(self, comm: Comm, model: Model, own_first: bool = False) -> Quality:
+        """Collective. With `own_first`, a user's own items go before those of a popularity model."""
         means, item_bands = Means(), self.popularity.of(model.seen.item_totals(comm))
+        judged, of_users = (
+            judge(comm, model, self.test, self.k, self.history, self.repeats),
+            defaultdict(list),
+        )
+        if own_first:
+            own = who.named(comm, model, self.test.users.local, self.history).seen
+            judged = with_own_first(judged, own, model.seen.items.share.whole(comm, model.item_vectors[:, 0]))
 
         def tallied() -> Iterator[Judged]:
-            for batch in judge(comm, model, self.test, self.k, self.history, self.repeats):
-                means.add(self._by_band(batch, item_bands))
+            for batch in judged:
+                metrics = per_user(batch.hits(), np.maximum(batch.relevant, 1), [self.k])
+                for name, values in metrics.items():
+                    of_users[name].append(np.where(batch.relevant > 0, values, np.nan).astype(np.float32))
+                means.add(self._by_band(batch, item_bands, metrics[f"ndcg@{self.k}"]))
                 yield batch
 
         figures = summarise(comm, tallied(), [self.k], len(model.seen.items))
         found = means.finish(comm)
         sizes = {"ndcg": self.activity, "recall": self.popularity, "listed": self.popularity}
-        rows = ([found.get(f"{name} {band}") for band in range(len(bands))] for name, bands in sizes.items())
-        return Quality(figures, *rows)
+        ndcg, recall, listed = (
+            [found.get(f"{name} {band}") for band in range(len(bands))] for name, bands in sizes.items()
+        )
+        return Quality(
+            figures, ndcg, recall, listed, {name: np.concatenate(runs) for name, runs in of_users.items()}
+        )
 
-    def _by_band(self, batch: Judged, item_bands: np.ndarray) -> dict[str, np.ndarray]:
+    def _by_band(self, batch: Judged, item_bands: np.ndarray, ndcg: np.ndarray) -> dict[str, np.ndarray]:
         hits, scored, filled = batch.hits(), batch.relevant > 0, batch.listed >= 0
-        ndcg = per_user(hits[scored], batch.relevant[scored], [self.k])[f"ndcg@{self.k}"]
-        user_bands = self.activity.of(batch.seen[scored])
-        figures = {f"ndcg {band}": ndcg[user_bands == band] for band in range(len(self.activity))}
+        user_bands = self.activity.of(batch.seen)
+        figures = {f"ndcg {band}": ndcg[scored & (user_bands == band)] for band in range(len(self.activity))}
         has_list = filled.any(axis=1)
         for band in range(len(self.popularity)):
             listed = filled & (item_bands[batch.listed] == band)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -6,13 +7,17 @@ import pytest
 
 import mpirank
 from mpirank.comm.threads import alone
+from mpirank.data.events import tallied
+from mpirank.data.generator import generate
 from mpirank.ingest.inputs import read_data
 from mpirank.ingest.options import ReadOptions
 from mpirank.methods.popular import PopularSettings
 from mpirank.operations.inputs import open_model
 from mpirank.reporting.findings import Entry, examine
+from mpirank.reporting.leads import leads
 from mpirank.reporting.page import render
-from mpirank.reporting.quality import Bands
+from mpirank.reporting.quality import Bands, Quality
+from mpirank.settings import LogRecipe
 from mpirank.training.loop import train
 from tests.support import run_mpirank
 
@@ -76,7 +81,10 @@ def test_the_page_has_the_evaluators_figures_and_keeps_all_names_as_text(folder)
     )
     page = Page(output.read_text())
     for name, path in [*((path.name, path) for path in models), ("most popular", folder / "popular.h5")]:
-        figures, row = mpirank.load(path).evaluate(folder / "test.csv", 5), page.texts.index(name)
+        figures, row = (
+            mpirank.load(path).evaluate(folder / "test.csv", 5),
+            page.texts.index(name, page.texts.index("Coverage@5")),
+        )
         assert page.texts[row + 7 : row + 9] == [
             f"{figures['ndcg@5']:.4f}",
             f"± {figures['ci95_ndcg@5']:.4f}",
@@ -141,3 +149,58 @@ def test_a_recent_popularity_model_is_banded_by_all_of_its_data(generated_log):
     of_all, of_recent = (examine(alone(), [Entry("", model)], test, None, 10) for model in models)
     assert of_recent.setup.popularity == of_all.setup.popularity
     assert max(mean for mean, _ in of_recent.models[0].quality.recall_by_popularity) < 0.9
+
+
+def test_the_baselines_agree_with_lists_made_by_hand():
+    log = pa.concat_tables(
+        generate(alone(), LogRecipe(users=200, items=60, interactions=900, trends=0.7, repeats=0.5))
+    )
+    training, test = mpirank.split(log, repeats=True)
+    model = mpirank.Popular().fit(training)._model
+    seen = replace(model.seen, pairs=tallied(training._dataset.pairs), origin={"tallied": True})
+    entries = [Entry("plain", model), Entry("counting", replace(model, seen=seen))]
+    findings = examine(alone(), entries, test._dataset, None, 5, repeats=True)
+
+    items, recent = seen.items.local.to_pylist(), model.item_arrays["recent"]
+    trending, tallies = [items[item] for item in np.argsort(-recent, kind="stable")], {}
+    users = seen.users.local.take(seen.pairs.users()).to_pylist()
+    for user, item, count, time in zip(
+        users, seen.pairs.items, seen.pairs.values, seen.pairs.times, strict=True
+    ):
+        tallies.setdefault(user, []).append((count, time, recent[item], items[item]))
+    lists = {"recently popular": [], "buy again": []}
+    for user in test._dataset.users.local.to_pylist():
+        own = [tally[-1] for tally in sorted(tallies.get(user, []), reverse=True)]
+        for rows, listed in zip(lists.values(), (trending, dict.fromkeys(own + trending)), strict=True):
+            rows += [{"user": user, "item": item, "rank": rank} for rank, item in enumerate(listed, 1)]
+    for finding, (name, rows) in zip(findings.models[2:], lists.items(), strict=True):
+        expected = mpirank.evaluate(pa.Table.from_pylist(rows), test, 5, repeats=True)
+        assert finding.name == name
+        assert finding.quality.figures["ndcg@5"] == pytest.approx(expected["ndcg@5"])
+    cut = test.info()["origin"]["split"]["cut"]
+    assert f"by time, at {cut[:10]} {cut[11:19]} UTC, with repeats" in Page(render(findings)).texts
+
+
+@pytest.mark.parametrize(
+    ("gains", "clear"),
+    [([0.01, 0.02] * 20, True), ([0.3, -0.25] * 20, False), ([0.0] * 40, False), ([0.1, np.nan] * 20, None)],
+)
+def test_a_lead_is_judged_user_by_user(gains, clear):
+    usual = np.linspace(0.3, 0.7, 40)  # users differ by far more than the first gain
+    qualities = [
+        Quality({"ndcg": np.nanmean(values)}, [], [], [], {"ndcg": values})
+        for values in (0 * usual, usual + gains, usual)
+    ]
+    lead = leads(alone(), qualities).get("ndcg")
+    assert (lead and (lead.leader, lead.rival, lead.is_clear)) == (None if clear is None else (1, 2, clear))
+
+
+def test_only_a_clear_winner_is_marked(folder):
+    def page_of(*names):
+        mpirank.report([folder / name for name in names], folder / "won.html", test=folder / "test.csv")
+        return (folder / "won.html").read_text()
+
+    (folder / "twin.h5").write_bytes((folder / "svd.h5").read_bytes())
+    alone_ahead, tied = page_of("svd.h5"), page_of("svd.h5", "twin.h5")
+    assert (alone_ahead.count('class="best"'), "No clear winner" in alone_ahead) == (7, False)
+    assert (tied.count('class="best"'), "No clear winner" in tied) == (0, True)

@@ -13,6 +13,7 @@ from mpirank.ingest.options import ReadOptions
 from mpirank.methods.bpr import BPRSettings
 from mpirank.methods.svd import SVDSettings
 from mpirank.operations.report import report
+from mpirank.operations.train import train as train_on
 from mpirank.operations.tune import tune
 from mpirank.reporting.findings import Entry, examine
 from mpirank.settings import LogRecipe, SplitRule
@@ -54,3 +55,16 @@ def test_a_report_does_not_depend_on_the_rank_count(comm, folder, whole):
         history=history.part(comm),
     )
     assert "folded in" in (folder / "report.html").read_text()
+
+
+def test_the_baselines_and_the_leads_do_not_depend_on_the_rank_count(comm):
+    recipe = LogRecipe(users=200, items=100, interactions=3000, trends=0.7, repeats=0.3)
+    log = read_data(alone(), pa.concat_tables(generate(alone(), recipe)), ReadOptions(), ["events"])
+    training, test, _ = split(alone(), log, SplitRule(repeats=True))
+    model = train_on(alone(), training, SVDSettings, {"factors": 8}, ReadOptions())
+    expected = examine(alone(), [Entry("svd", model)], test, None, 10, repeats=True)
+    found = examine(comm, [Entry("svd", model.part(comm))], test.part(comm), None, 10, repeats=True)
+    assert [one.name for one in found.models] == ["svd", "most popular", "recently popular", "buy again"]
+    for ours, theirs in zip(found.models, expected.models, strict=True):
+        assert ours.quality.figures == pytest.approx(theirs.quality.figures)
+    assert found.leads["ndcg@10"] == pytest.approx(expected.leads["ndcg@10"])
