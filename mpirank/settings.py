@@ -142,3 +142,6 @@ class LogRecipe(Settings):
     trends: float = setting(0.0, float, "The part of the rows that fall in their item's season.", 0, 1)
     repeats: float = setting(0.0, float, "The part of the rows that repeat a pair.", 0, 0.9)
     seed: int = seed_setting()
+
+
+DEMO_LOG = LogRecipe(users=4_000, items=1_000, interactions=80_000, trends=0.7, repeats=0.3)

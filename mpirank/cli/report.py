@@ -7,7 +7,7 @@ import click
 
 from mpirank.cli.options import file_option, reading_of, reading_options, repeats_option, title_options
 from mpirank.cli.ranks import PATH, on_ranks, pairs_in
-from mpirank.settings import LogRecipe
+from mpirank.settings import DEMO_LOG
 
 if TYPE_CHECKING:
     from mpirank.comm.base import Comm
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True, type=PATH)
 @file_option("-o --output", "The HTML file.", required=True)
-@file_option("--test", "Held-out data to score the models on, beside popularity.", multiple=True)
+@file_option("--test", "Held-out data to score the models on, beside simple baselines.", multiple=True)
 @click.option("-k", default=10, show_default=True, help="The metrics' cutoff.")
 @file_option("--history", "Fold in this log's users.", multiple=True)
 @repeats_option
@@ -32,7 +32,7 @@ def report(comm: "Comm", **options: Any) -> None:
 
 @click.command()
 @file_option("-o --output", "The report to write.", default="mpirank-demo.html", show_default=True)
-@on_ranks(lambda _: LogRecipe.interactions)
+@on_ranks(lambda _: DEMO_LOG.interactions)
 def demo(comm: "Comm", output: Path) -> None:
     """Generate a log, split it, train, show metrics and a few recommendations, and write a report."""
     from mpirank.cli.printing import metric_table, show

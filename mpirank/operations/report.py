@@ -10,16 +10,17 @@ import pyarrow as pa
 from mpirank.comm.base import Comm
 from mpirank.data import Model
 from mpirank.data.generator import generate
+from mpirank.data.recent import recent_users
 from mpirank.errors import InputError
 from mpirank.evaluation.scoring import check_repeats
 from mpirank.ingest.options import ReadOptions
-from mpirank.methods import METHODS
+from mpirank.methods import BASELINE, METHODS
 from mpirank.operations.data import split
 from mpirank.operations.inputs import checked_call, open_model, read_beside
 from mpirank.operations.query import titles_for
 from mpirank.reporting.findings import Entry, Findings, examine
 from mpirank.reporting.page import render
-from mpirank.settings import LogRecipe, SplitRule, check_number
+from mpirank.settings import DEMO_LOG, SplitRule, check_number
 from mpirank.storage.outputs import write_text
 from mpirank.training.loop import OnStep, Run, train
 
@@ -66,12 +67,19 @@ def demo(
 ) -> Findings:
     with checked_call(comm, None, [], (output, "page")):
         pass  # a wrong name is refused before the training
-    comm.say("generating a log with planted tastes, and holding out a fifth of it")
-    training, test = split(comm, pa.concat_tables(generate(comm, LogRecipe())), SplitRule(), ReadOptions())
+    comm.say("generating a log with planted tastes, trends and repeats, and holding out its latest fifth")
+    log = pa.concat_tables(generate(comm, DEMO_LOG))
+    training, test = split(comm, log, SplitRule(repeats=True), ReadOptions())
     comm.say(f"\ntraining on {training.shape(comm)}")
-    models = {}
+    models, recent = {}, recent_users(comm, training)
+    assert recent is not None
     for name, method in METHODS.items():
+        if method is BASELINE:
+            continue  # the report adds it
+        settings = method.settings()
+        settings = settings.overridden({"repeats": True}) if "repeats" in settings.as_dict() else settings
         with progress(comm) as show:
-            models[name] = train(comm, training, method.settings(), Run(on_step=show))
+            models[name] = train(comm, training, settings, Run(on_step=show))
+        models[name].item_arrays["recent"] = recent
         comm.say(f"{name} took {models[name].facts['train_seconds']:.2f} s")
-    return report(comm, models, output, ReadOptions(), test=test)
+    return report(comm, models, output, ReadOptions(), test=test, repeats=True)
