@@ -14,7 +14,7 @@ from mpirank.methods.blend import BlendSettings
 from mpirank.settings import SplitRule
 
 _FRACTION, _MOST_FRACTION = 0.1, 0.4
-_STRAYS = 0.001  # of the pairs, whose times may lie far in the future
+_STRAYS = 0.02, 0.001  # of the pairs: so many times may lie far in the future, and so many a little
 _LEAST_KNOWN = 0.15  # of the latest pairs, whose users came before
 _FEWEST_PAIRS = 3000
 
@@ -35,10 +35,11 @@ class Clock(NamedTuple):
 
 
 def clock_of(comm: Comm, dataset: Dataset, repeats: bool) -> Clock:
-    cut, now = (
+    cut, late, latest = (
         cut_in_time(comm, dataset, SplitRule(by="time", fraction=part, repeats=repeats))
-        for part in (_FRACTION, _STRAYS)
+        for part in (_FRACTION, *_STRAYS)
     )
+    now = min(latest, late + (late - cut)) if late > cut else latest
     return Clock(now, max(1, now - cut))
 
 

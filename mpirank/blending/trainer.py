@@ -119,6 +119,10 @@ class BlendTrainer(Trainer):
 
     def guide(self, valid: Dataset | None, metric: str, earlier: Model | None) -> None:
         comm, settings = self.comm, self.settings
+        if valid and not comm.any((self.dataset.users.match(comm, valid.users.local) >= 0).any()):
+            raise InputError(
+                "the training data has none of the validation data's users, so no weight can be fitted"
+            )
         self._valid, self._metric, self._start = valid, metric, earlier and _part_of(earlier, "bpr")
         self._clock = (
             clock_of(comm, self.dataset, settings.repeats) if settings.validate_by == "time" else None

@@ -38,9 +38,9 @@ def _warm_up(method: str, validates: bool, /, **values: Any) -> None:
 
 def fitted_to(given: Any, earlier: Model) -> Settings:
     """The settings of a run that starts from an earlier model, whose number of factors it keeps."""
-    if earlier.settings.method not in (given.method, *METHODS[given.method].starts_from):
+    if earlier.settings.method not in (fitting := (given.method, *METHODS[given.method].starts_from)):
         raise InputError(
-            f"the model for --init must be a {given.method} model, not {earlier.settings.method}"
+            f"the model for --init must be of the method {listed(fitting)}, not {earlier.settings.method}"
         )
     factors = earlier.settings.as_dict()["factors"]
     if given.factors not in (None, factors):

@@ -236,3 +236,15 @@ def test_similar_items_and_a_report(models, shop, tmp_path):
     page = (tmp_path / "page.html").read_text()
     assert "weight of own count" in page
     assert f"{models[True].evaluate(shop[1], repeats=True)['ndcg@10']:.4f}" in page
+
+
+def test_a_few_dates_in_the_far_future_leave_the_trends_alone(log):
+    wrong = log.assign(time=np.where(np.arange(len(log)) % 200, log.time, 4 * 10**9))
+    clean, dirty = (mpirank.Blend(epochs=1).fit(one).info()["clock"] for one in (log, wrong))
+    assert dirty["window"] < 2 * clean["window"]
+    assert abs(dirty["now"] - clean["now"]) < clean["window"]
+
+
+def test_validation_data_of_strangers_is_refused(log):
+    with pytest.raises(mpirank.InputError, match="none of the validation data's users"):
+        mpirank.Blend().fit(log, valid=log.assign(user=log.user + "?"))
