@@ -48,9 +48,33 @@ def visit(comm: Comm, *arrays: np.ndarray) -> Iterator[int]:
         _shift(comm, arrays)
 
 
-def collect(comm: Comm, totals: np.ndarray) -> Iterator[int]:
-    """Collective. Pass zeroed totals around for all ranks to add to, yielding whose they will be."""
-    for step in range(1, comm.size + 1):
-        yield (comm.rank - step) % comm.size
-        if step < comm.size:
-            _shift(comm, [totals])
+def _pass_on(comm: Comm, sent: np.ndarray, received: np.ndarray) -> None:
+    comm.exchange([((comm.rank + 1) % comm.size, sent)], [((comm.rank - 1) % comm.size, received)])
+
+
+def show(comm: Comm, own: np.ndarray, spare: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Collective. Yield every rank's number and array, this rank's last. Copies travel in `spare`.
+
+    That takes more memory than `visit`, and fewer hops and copies.
+    """
+    for step in range(1, comm.size):
+        if step == 1:
+            _pass_on(comm, own, spare)
+        else:
+            _shift(comm, [spare])
+        yield (comm.rank - step) % comm.size, spare
+    yield comm.rank, own
+
+
+def collect(comm: Comm, own: np.ndarray, spare: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Collective. Yield every rank's number and totals, to add to, in the order of `show`.
+
+    The caller sets the first totals that it is given. Its own end up in `own`, and the others travel in `spare`.
+    """
+    for step in range(1, comm.size):
+        yield (comm.rank - step) % comm.size, spare
+        if step < comm.size - 1:
+            _shift(comm, [spare])
+        else:
+            _pass_on(comm, spare, own)
+    yield comm.rank, own

@@ -1,20 +1,23 @@
 """A sparse matrix times tall dense ones, in both directions, with the item slices going around the ring."""
 
-from typing import Any
+from collections.abc import Iterator
+from itertools import accumulate, repeat
 
 import numpy as np
 
 from mpirank.comm.base import Comm
-from mpirank.comm.ring import collect, visit
+from mpirank.comm.ring import collect, show
 from mpirank.comm.threads import alone
 from mpirank.data import Pairs
 from mpirank.data.blocks import Block, BlockedPairs
 from mpirank.data.item_blocks import ItemBlocks
 from mpirank.jit.compiling import kernel
 from mpirank.jit.draws import fill_normal
-from mpirank.jit.vectors import GROUP, Lanes, lanes_of, load, padded_zeros, prefetch_row, store
+from mpirank.jit.vectors import GROUP, lanes_of, padded_zeros
+from mpirank.linalg import tall, triangles
+from mpirank.linalg.sweeps import gather, scatter, square_scores
 
-_AHEAD = 12
+WIDEST_PANEL = 96  # columns; wider ones fall out of the caches, and their rows out of the registers
 
 
 class RingMatrix:
@@ -30,6 +33,7 @@ class RingMatrix:
         self.items = self.item_blocks.items_in(comm.rank)
         self.item_count, self._rows = len(item_counts), pairs.user_count
         self._blocked = BlockedPairs(pairs, self.item_blocks, weights)
+        self._spares: dict[str, np.ndarray] = {}
 
     def item_side(self, columns: int) -> np.ndarray:
         return padded_zeros(self.item_blocks.size, columns, self.dtype)
@@ -37,18 +41,69 @@ class RingMatrix:
     def user_side(self, columns: int) -> np.ndarray:
         return padded_zeros(self._rows, columns, self.dtype)
 
+    def _at(self, block: int) -> tuple[Block, np.ndarray]:
+        return self._blocked[block], self._blocked.weights(block)
+
+    def _spare(self, purpose: str, like: np.ndarray) -> np.ndarray:
+        """Room for a travelling block. It is kept, since fresh memory costs more than the copy into it."""
+        if self.comm.size == 1:
+            return like
+        if purpose not in self._spares or self._spares[purpose].size < like.size:
+            self._spares[purpose] = padded_zeros(1, like.size, self.dtype)[0]
+        return self._spares[purpose][: like.size].reshape(like.shape)
+
+    def _show(self, item_side: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        return show(self.comm, item_side, self._spare("vectors", item_side))
+
+    def _collect(self, out: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        return collect(self.comm, out, self._spare("totals", out))
+
     def times(self, item_side: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Collective. out = A @ item_side."""
         out.fill(0)
-        for block in visit(self.comm, item_side):
-            _gather(self._blocked[block], self._blocked.weights(block), item_side, out, lanes_of(out))
+        for block, shown in self._show(item_side):
+            gather(*self._at(block), shown, out, lanes_of(out), None, None)
         return out
 
     def transposed_times(self, user_side: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Collective. out = A.T @ user_side."""
-        out.fill(0)
-        for block in collect(self.comm, out):
-            _scatter(self._blocked[block], self._blocked.weights(block), out, user_side, lanes_of(out))
+        for stop, (block, totals) in enumerate(self._collect(out)):
+            if stop == 0:
+                totals.fill(0)
+            scatter(*self._at(block), user_side, totals, lanes_of(out), None, None)
+        return out
+
+    def gram_times(self, item_side: np.ndarray, shift: float) -> None:
+        """Collective. item_side = (A.T @ A - shift I) @ item_side, a panel of columns at a time."""
+        widths = _panels(item_side.shape[1])
+        rooms = self.item_side(widths[0]), self.user_side(widths[0])
+        for start, width in zip(accumulate(widths, initial=0), widths, strict=False):
+            panel, image = (room.reshape(-1)[: len(room) * width].reshape(-1, width) for room in rooms)
+            panel[:] = item_side[:, start : start + width]
+            self.transposed_times(self.times(panel, image), panel)
+            _subtract_from(panel, item_side, start, self.dtype.type(shift))
+
+    def user_pulls(self, users: np.ndarray, items: np.ndarray, target: float, out: np.ndarray) -> None:
+        """Collective. out = P @ items - users, where P is target * A - (A - 1) * (users @ items.T) on the pairs."""
+        np.negative(users, out=out)
+        for block, shown in self._show(items):
+            gather(*self._at(block), shown, out, lanes_of(out), users, np.float32(target))
+
+    def item_pulls(self, users: np.ndarray, items: np.ndarray, target: float, out: np.ndarray) -> float:
+        """Collective. out = P.T @ users - items, likewise. Gives this rank's sum of A * (users @ items.T)."""
+        scores, stops = 0.0, zip(self._show(items), self._collect(out), strict=True)
+        for stop, ((block, shown), (_, totals)) in enumerate(stops):
+            if stop == 0:
+                np.negative(shown, out=totals)
+            scores += scatter(*self._at(block), users, totals, lanes_of(out), shown, np.float32(target))
+        return scores
+
+    def squared_scores(self, users: np.ndarray, items: np.ndarray, by_item: bool) -> np.ndarray:
+        """Collective. For each user, or each item, the sum over its pairs of (A - 1) * (users @ items.T) ** 2."""
+        out, spare = np.zeros((2, len(items if by_item else users)), self.dtype)
+        sums = (totals for _, totals in collect(self.comm, out, spare)) if by_item else repeat(out)
+        for (block, shown), totals in zip(self._show(items), sums, strict=False):
+            square_scores(*self._at(block), users, shown, lanes_of(items), totals, by_item)
         return out
 
     def imbalance(self) -> float:
@@ -58,31 +113,20 @@ class RingMatrix:
         return float(busiest * self.comm.size / max(1, self.comm.total(by_stop.sum())))
 
 
-@kernel
-def _gather(
-    block: Block, weights: np.ndarray, item_side: np.ndarray, user_side: np.ndarray, lanes: Lanes
-) -> None:
-    users, starts, positions, _ = block
-    last = len(positions) - 1
-    for entry in range(len(users) - 1):
-        total: Any = load(user_side, users[entry], lanes)
-        for pair in range(starts[entry], starts[entry + 1]):
-            prefetch_row(item_side, positions[np.uint32(min(pair + _AHEAD, last))], lanes)
-            total = total + weights[pair] * load(item_side, positions[pair], lanes)
-        store(user_side, users[entry], total)
+def _panels(width: int) -> list[int]:
+    """The widths of nearly equal panels that make up a padded width, the widest first."""
+    count = -(-width // WIDEST_PANEL)
+    groups, wider = divmod(width // GROUP, count)
+    return [GROUP * (groups + (panel < wider)) for panel in range(count)]
 
 
 @kernel
-def _scatter(
-    block: Block, weights: np.ndarray, item_side: np.ndarray, user_side: np.ndarray, lanes: Lanes
-) -> None:
-    users, starts, positions, _ = block
-    last = len(positions) - 1
-    for entry in range(len(users) - 1):
-        user = load(user_side, users[entry], lanes)
-        for pair in range(starts[entry], starts[entry + 1]):
-            prefetch_row(item_side, positions[np.uint32(min(pair + _AHEAD, last))], lanes)
-            store(item_side, positions[pair], load(item_side, positions[pair], lanes) + weights[pair] * user)
+def _subtract_from(panel: np.ndarray, whole: np.ndarray, start: int, multiple: float) -> None:
+    """Some columns of `whole` become the panel less a multiple of themselves."""
+    for row in range(len(panel)):
+        columns = whole[row, start:]
+        for column in range(panel.shape[1]):
+            columns[column] = panel[row, column] - multiple * columns[column]
 
 
 def exercise_kernels(columns: int) -> None:
@@ -91,4 +135,7 @@ def exercise_kernels(columns: int) -> None:
     matrix = RingMatrix(alone(), Pairs(np.arange(2), one - 1), one.astype(np.float32), one)
     for width in (columns, GROUP):
         fill_normal(basis := matrix.item_side(width), width, np.zeros(1, np.int64))
-        matrix.transposed_times(matrix.times(basis, matrix.user_side(width)), basis)
+        matrix.times(basis, matrix.user_side(width))
+        matrix.gram_times(basis, 0)
+    tall.extremes(basis)
+    triangles.multiply(basis[:, :1], triangles.inverse(np.ones((1, 1))))  # loads BLAS and LAPACK

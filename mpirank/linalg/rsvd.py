@@ -9,10 +9,10 @@ from mpirank.data.hashing import random_keys, stream
 from mpirank.jit.draws import fill_normal
 from mpirank.jit.vectors import GROUP, padded_width
 from mpirank.linalg import tall
-from mpirank.linalg.products import RingMatrix
+from mpirank.linalg.products import WIDEST_PANEL, RingMatrix
 from mpirank.linalg.tsqr import orthonormalise, r_factor
 
-_SETTLED = 0.007  # relative change of the last wanted singular value in one iteration
+_SETTLED = 0.003  # relative change of the last wanted singular value in one iteration
 _FEWEST_ITERATIONS, _MOST_ITERATIONS = 6, 50  # on a flat spectrum it changes little long before it is right
 _RESIDUAL_PASSES = 2
 
@@ -32,8 +32,18 @@ def default_oversample(k: int) -> int:
 
 def memory_needed(rows: int, columns: int, entries: int, width: int, ranks: int) -> int:
     """In bytes, over all the ranks, for float32."""
-    dense = 4 * padded_width(width) * (rows + 2 * columns) + 4 * GROUP * rows
+    panel = min(padded_width(width), WIDEST_PANEL)
+    dense = 4 * padded_width(width) * (rows + 2 * columns) + 4 * GROUP * rows + 8 * panel * columns
     return dense + 8 * entries + 8 * min(entries, ranks * rows)
+
+
+def _right_singular(square: np.ndarray, precision: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The singular values of a float64 matrix, largest first, and its right vectors as columns."""
+    if precision == np.float32:  # squaring leaves digits enough for that, and is three times faster
+        squares, vectors = np.linalg.eigh(square.T @ square)
+        return np.sqrt(np.maximum(squares[::-1], 0)), vectors[:, ::-1]
+    _, values, rows = np.linalg.svd(square)
+    return values, rows.T
 
 
 class RandomizedSVD:
@@ -43,7 +53,6 @@ class RandomizedSVD:
         """`width` is k plus the oversampling, and at most the number of items."""
         self._matrix, self._k, self.width, self._seed = matrix, k, width, seed
         self.basis = self._random(width, stream(seed, 0))
-        self._image = matrix.user_side(width)
         self.done, self.shift, self.last_value, self.settled = 0, 0.0, 0.0, False
 
     def _random(self, columns: int, state: np.uint64) -> np.ndarray:
@@ -52,29 +61,28 @@ class RandomizedSVD:
         fill_normal(gaussian, columns, random_keys(self._matrix.items, state), scale)
         return gaussian
 
-    def _orthonormalise(self, item_side: np.ndarray, columns: int) -> np.ndarray:
+    def _orthonormalise(self, item_side: np.ndarray, columns: int, roughly: bool = False) -> np.ndarray:
         items = self._matrix.items
-        return orthonormalise(self._matrix.comm, item_side[: len(items), :columns], items)
+        return orthonormalise(self._matrix.comm, item_side[: len(items), :columns], items, roughly)
 
     def iterate(self, iterations: int | None) -> Iterator[float]:
-        """Power iterations, so many or until settled. Yields the estimate of the last wanted singular value."""
-        matrix, following = self._matrix, self._matrix.item_side(self.width)
+        """Power iterations, so many or until settled. Yields the estimate of the last wanted singular value.
+
+        The basis is orthonormal at the end, and roughly so before.
+        """
+        matrix = self._matrix
+        fewest, most = (_FEWEST_ITERATIONS, _MOST_ITERATIONS) if iterations is None else (iterations,) * 2
         # Long random columns are nearly orthonormal as they are.
         if self.done == 0 and (iterations == 0 or matrix.item_count < 50 * self.width):
             self._orthonormalise(self.basis, self.width)
-        while self.done < (_MOST_ITERATIONS if iterations is None else iterations):
-            if iterations is None and self.settled and self.done >= _FEWEST_ITERATIONS:
-                return
+        while self.done < (fewest if self.settled else most):
             # basis = orth((A'A - shift I) basis). The shift centres the unwanted eigenvalues on zero.
-            matrix.transposed_times(matrix.times(self.basis, self._image), following)
-            for run in tall.runs(following):
-                following[run] -= self.shift * self.basis[run]
-            triangle = self._orthonormalise(following, self.width)
-            self.basis, following = following, self.basis
+            matrix.gram_times(self.basis, self.shift)
+            triangle = self._orthonormalise(self.basis, self.width, roughly=self.done + 1 < fewest)
 
-            eigenvalues = np.linalg.svd(triangle, compute_uv=False) + self.shift
-            value = np.sqrt(eigenvalues[self._k - 1])
-            rounding = np.sqrt(eigenvalues[0]) * np.sqrt(np.finfo(matrix.dtype).eps)
+            # R's diagonal tends to the eigenvalues, as in the QR algorithm, and unlike its SVD costs nothing.
+            eigenvalues = np.sort(triangle.diagonal())[::-1] + self.shift
+            value, rounding = np.sqrt(eigenvalues[[self._k - 1, 0]] * [1, np.finfo(matrix.dtype).eps])
             self.settled = bool(abs(value - self.last_value) <= _SETTLED * max(value, rounding))
             self.done, self.shift, self.last_value = self.done + 1, float(eigenvalues[-1] / 2), float(value)
             yield self.last_value
@@ -82,18 +90,17 @@ class RandomizedSVD:
     def factors(self) -> Factors:
         """The SVD of A within the basis. It turns the basis into the right vectors."""
         matrix, k = self._matrix, self._k
-        image = matrix.times(self.basis, self._image)[:, : self.width]
-        _, values, rotation = np.linalg.svd(r_factor(matrix.comm, image)[0])
-        v = tall.multiply(self.basis[:, : self.width], rotation.T)
-        signs = self._signs(v[:, :k])
-        v[:, :k] *= signs
-        scaled_u = tall.multiply(image, rotation.T[:, :k] * signs)
-        return Factors(scaled_u, values[:k], v[:, :k])
+        image = matrix.times(self.basis, matrix.user_side(self.width))[:, : self.width]
+        values, rotation = _right_singular(r_factor(matrix.comm, image).r, matrix.dtype)
+        v = tall.multiply(self.basis[:, : self.width], rotation)[:, :k]
+        signs = self._signs()
+        v *= signs
+        return Factors(tall.multiply(image, rotation[:, :k] * signs), values[:k], v)
 
-    def _signs(self, v: np.ndarray) -> np.ndarray:
+    def _signs(self) -> np.ndarray:
         """The sign rule: in each right vector, the entry of largest magnitude is positive."""
-        extremes = self._matrix.comm.allreduce(np.array([v.max(axis=0), -v.min(axis=0)]), np.maximum)
-        return np.where(extremes[0] >= extremes[1], 1, -1).astype(v.dtype)
+        above, below = self._matrix.comm.allreduce(tall.extremes(self.basis), np.maximum)[:, : self._k]
+        return np.where(above >= below, 1, -1).astype(self.basis.dtype)
 
     def residual_norm(self) -> float:
         """After `factors`: the spectral norm of A - A v v', from below, by power iteration on a narrow block."""
@@ -112,4 +119,4 @@ class RandomizedSVD:
             for run in tall.runs(probe):
                 probe[run] -= v[run] @ overlap
             matrix.times(probe, image)
-        return float(np.linalg.norm(r_factor(matrix.comm, image[:, :columns], np.inf)[0], 2))
+        return float(np.linalg.norm(r_factor(matrix.comm, image[:, :columns], np.inf).r, 2))

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 
+from mpirank.jit.compiling import kernel
 from mpirank.jit.draws import fill_normal
+from mpirank.linalg import triangles
 
 _ROWS_AT_A_TIME = 2048  # stays in cache, and bounds the temporaries
 
@@ -23,40 +24,41 @@ def multiply(rows: np.ndarray, small: np.ndarray) -> np.ndarray:
     return product
 
 
-def divide(rows: np.ndarray, triangle: np.ndarray) -> None:
-    """rows @ inverse(triangle), in place. Slower than `multiply`, but stable at any condition number."""
-    # In float64 the inverse is exact enough for float32 rows, and unlike scipy's solver it frees the GIL.
-    inverse = np.linalg.inv(triangle) if rows.dtype == np.float32 else None
+@kernel
+def _widen(rows: np.ndarray, highest: np.ndarray, lowest: np.ndarray) -> None:
+    for row in range(len(rows)):
+        for column in range(len(highest)):
+            highest[column] = max(highest[column], rows[row, column])
+            lowest[column] = min(lowest[column], rows[row, column])
+
+
+def extremes(rows: np.ndarray) -> np.ndarray:
+    """How far each column of a contiguous matrix goes above 0, and how far below."""
+    highest, lowest = np.zeros((2, rows.shape[1]), rows.dtype)
+    _widen(rows, highest, lowest)
+    return np.array([highest, -lowest])
+
+
+def gram(rows: np.ndarray, precision: Any = None) -> np.ndarray:
+    """rows.T @ rows in float64. Each run is multiplied in `precision`, by default that of the rows."""
+    total = np.zeros((rows.shape[1], rows.shape[1]))
     for run in runs(rows):
-        if inverse is None:
-            rows[run] = scipy.linalg.solve_triangular(triangle, rows[run].T, trans="T", check_finite=False).T
-        else:
-            rows[run] = rows[run].astype(np.float64) @ inverse
+        part = rows[run].astype(precision or rows.dtype, copy=False)
+        total += part.T @ part
+    return total
 
 
-def gram_r(rows: np.ndarray, precision: Any) -> np.ndarray:
+def gram_r(rows: np.ndarray, precision: Any = None) -> np.ndarray:
     """R by way of the Gram matrix: ten times faster than Householder, but it squares the condition number."""
-    gram = np.zeros((rows.shape[1], rows.shape[1]))
-    for run in runs(rows):
-        part = rows[run].astype(precision, copy=False)
-        gram += part.T @ part
-    try:
-        return np.linalg.cholesky(gram).T
-    except np.linalg.LinAlgError:  # too few rows here, or dependent columns
-        return householder_r(rows)
+    triangle = triangles.cholesky(gram(rows, precision)) if len(rows) >= rows.shape[1] else None
+    return householder_r(rows) if triangle is None else triangle
 
 
 def householder_r(rows: np.ndarray) -> np.ndarray:
     triangle = np.zeros((rows.shape[1], rows.shape[1]))
     for run in runs(rows):
-        triangle = stacked_r(triangle, rows[run])
+        triangle = triangles.stacked_r(triangle, rows[run], both_triangles=False)
     return triangle
-
-
-def stacked_r(upper: np.ndarray, lower: np.ndarray) -> np.ndarray:
-    """The R, with no negative number on its diagonal, of one matrix on top of another."""
-    triangle: Any = np.linalg.qr(np.vstack([upper, lower]), mode="r")
-    return triangle * np.where(triangle.diagonal() < 0, -1, 1)[:, None]
 
 
 def add_noise(rows: np.ndarray, keys: np.ndarray, sizes: np.ndarray) -> None:

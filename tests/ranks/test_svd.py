@@ -63,6 +63,18 @@ def test_products_equal_scipy_s(comm, shape):
     np.testing.assert_allclose(whole(comm, product[:, :5]), sparse.T @ left, atol=1e-4)
 
 
+@pytest.mark.parametrize("columns", [5, 110])
+def test_the_shifted_gram_product_is_right_in_every_panel(comm, columns):
+    sparse, right = likes(40, 31), np.random.default_rng(0).normal(size=(31, columns))
+    dataset = dataset_of(comm, sparse)
+    matrix = RingMatrix(comm, dataset.pairs, dataset.pairs.values, dataset.item_totals(comm))
+    item_side = matrix.item_side(columns)
+    item_side[: len(matrix.items), :columns] = right[matrix.items]
+    matrix.gram_times(item_side, 3)
+    expected = sparse.T @ (sparse @ right) - 3 * right
+    np.testing.assert_allclose(item_side[: len(matrix.items), :columns], expected[matrix.items], atol=1e-3)
+
+
 def test_singular_values_residual_and_signs_against_a_dense_svd(comm):
     matrix = likes(300, 200, 0.1)
     model, users, items = trained(comm, matrix, factors=6)

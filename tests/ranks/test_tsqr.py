@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import mpirank
+from mpirank.linalg.tsqr import orthonormalise, r_factor
 from tests.samples import uneven_rows, whole
 
 TYPES = [np.float32, np.float64]
@@ -67,6 +68,23 @@ def test_r_is_numpy_s(comm):
     np.testing.assert_allclose(
         check(comm, matrix, np.float64), expected * np.sign(expected.diagonal())[:, None], atol=1e-12
     )
+
+
+@pytest.mark.parametrize("condition", [2, 30, 1000])
+def test_the_condition_number_is_estimated_closely_and_from_below(comm, condition):
+    matrix = conditioned(400, 40, condition) * np.geomspace(1, 1e6, 40)
+    exact = np.linalg.cond(matrix / np.linalg.norm(matrix, axis=0))
+    assert 0.8 < r_factor(comm, uneven_rows(comm, matrix)).condition / exact < 1.001
+
+
+@pytest.mark.parametrize("condition", [100, 1e5])
+def test_rough_columns_are_orthogonal_to_a_percent(comm, condition):
+    matrix = conditioned(400, 12, condition).astype(np.float32)
+    rows = uneven_rows(comm, matrix).copy()
+    r = orthonormalise(comm, rows, uneven_rows(comm, np.arange(400)), roughly=True)
+    q = whole(comm, rows).astype(float)
+    np.testing.assert_allclose(q.T @ q, np.eye(12), atol=0.01)
+    np.testing.assert_allclose(q @ r, matrix, atol=1e-5)
 
 
 def test_bad_input_on_one_rank_is_refused_on_all(comm):
