@@ -4,6 +4,7 @@ import pytest
 from mpirank.comm.threads import on_threads
 from mpirank.errors import InputError
 from mpirank.evaluation.scoring import evaluate
+from mpirank.methods.als import ALSSettings
 from mpirank.methods.bpr import BPRSettings
 from mpirank.methods.svd import SVDSettings
 from mpirank.training.checkpointing import CheckpointRule
@@ -14,6 +15,8 @@ MATRIX, HELD_OUT = likes(80, 60), likes(80, 60, seed=1)
 CASES = {
     "bpr": (BPRSettings(factors=10, epochs=7), False),
     "bpr with validation": (BPRSettings(factors=10, epochs=7), True),
+    "als": (ALSSettings(factors=5, iterations=7), False),
+    "als with validation": (ALSSettings(factors=5, iterations=7), True),
     "svd": (SVDSettings(factors=5, iterations=7), False),
 }
 
@@ -46,7 +49,7 @@ def test_a_resumed_run_has_the_bits_of_an_uninterrupted_one(comm, folder, settin
     np.testing.assert_array_equal(scores, run(comm, settings, validates=validates)[0])
 
 
-@pytest.mark.parametrize("case", ["bpr", "svd"])
+@pytest.mark.parametrize("case", ["bpr", "als", "svd"])
 def test_another_rank_count_carries_on(comm, folder, case):
     settings = CASES[case][0]
     with pytest.raises(PowerCut):

@@ -14,7 +14,12 @@ from tests.samples import all_rows, likes, whole
 LIKED = likes(50, 150, 0.1).toarray() > 0
 LIKED[7], LIKED[8] = True, np.arange(150) > 1  # one has seen everything, another all but two items
 USERS, ITEMS = [f"user {index:02}" for index in range(50)], [f"é{index:03}" for index in range(150)]
-ESTIMATORS = {"bpr": {"factors": 12, "epochs": 12}, "svd": {"factors": 5}, "popular": {}}
+ESTIMATORS = {
+    "BPR": {"factors": 12, "epochs": 12},
+    "ALS": {"factors": 5, "regularization": 2, "confidence": 4},
+    "SVD": {"factors": 5},
+    "Popular": {},
+}
 
 
 def shard(comm, pairs):
@@ -30,7 +35,7 @@ def shard(comm, pairs):
 
 @pytest.fixture(scope="module", params=ESTIMATORS)
 def fitted(request, comm):
-    kind = {"bpr": mpirank.BPR, "svd": mpirank.SVD, "popular": mpirank.Popular}[request.param]
+    kind = getattr(mpirank, request.param)
     pairs = [(USERS[user], ITEMS[item]) for user, item in np.argwhere(LIKED)]
     return kind(**ESTIMATORS[request.param]).fit(shard(comm, pairs), comm=comm.mpi)
 
@@ -149,6 +154,10 @@ def test_histories_fold_new_users_in_and_add_to_known_ones(comm, model):
         assert scores_of(comm, model)[4, twin].mean() > np.quantile(
             scores_of(comm, model)[4, ~LIKED[4]], 0.75
         )
+    elif isinstance(model, mpirank.ALS):
+        items = whole(comm, model.item_factors_).astype(float)
+        normal = items.T * np.where(LIKED[4], 4, 1) @ items + 2 * np.eye(5)
+        check_list(lists["twin"], items @ np.linalg.solve(normal, 4 * LIKED[4] @ items), ~LIKED[4], ITEMS, 10)
     else:
         check_list(lists["twin"], scores_of(comm, model)[4], ~LIKED[4], ITEMS, 10)
 

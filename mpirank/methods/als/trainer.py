@@ -1,0 +1,130 @@
+"""Training W-ALS, and folding users into a trained model."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from mpirank.comm.base import Comm
+from mpirank.comm.memory import check_memory
+from mpirank.comm.threads import alone
+from mpirank.data import Dataset, Model, Pairs, State
+from mpirank.data.dataset import Shape
+from mpirank.jit.vectors import padded_width
+from mpirank.linalg import tall
+from mpirank.linalg.products import RingMatrix, exercise_kernels
+from mpirank.methods.als import ALSSettings, probe
+from mpirank.methods.als.alternation import Alternation, confidences_of
+from mpirank.methods.als.defaults import Resolved, resolve, rounded
+from mpirank.methods.als.start import rough_svd
+from mpirank.methods.trainer import Trainer, two_pairs
+
+_MOST_FOLD_IN_STEPS = 100  # of conjugate gradients
+_COLLAPSED = 0.9999  # a loss, where vectors of zeros have 1
+
+
+def _check_memory(comm: Comm, shape: Shape, factors: int) -> None:
+    """Collective. The dense rows are the vectors, two travelling blocks, and the solver's two arrays."""
+    rows = shape.users + 3 * shape.items + 2 * max(shape.users, shape.items)
+    sparse = 20 * shape.pairs + 16 * min(shape.pairs, comm.size * shape.users)
+    check_memory(comm, 4 * padded_width(factors) * rows + sparse, 16 * shape.items + 64 * factors**2)
+
+
+def _typical_value(comm: Comm, pairs: Pairs) -> float:
+    """Collective. The geometric mean, rounded so that the rank count cannot show in it."""
+    logs = 0 if pairs.values is None else np.log(pairs.values).sum(dtype=np.float64)
+    return rounded(np.exp(comm.total(logs) / comm.total(len(pairs))))
+
+
+@cache
+def _exercise_kernels(factors: int) -> None:
+    exercise_kernels(factors)  # those of the start, which two items would leave narrow
+    settings = Resolved(factors=factors, iterations=1, regularization=1, confidence=2)
+    next(ALSTrainer(alone(), two_pairs(), settings).steps())
+
+
+class ALSTrainer(Trainer):
+    """Each rank holds its users' rows and one block of the items."""
+
+    def __init__(self, comm: Comm, dataset: Dataset, settings: Resolved) -> None:
+        _check_memory(comm, dataset.shape(comm), settings.factors)
+        super().__init__(comm, dataset, settings)
+        self.step_count, self._share, self._started = settings.iterations, dataset.items.share, False
+        confidences = confidences_of(dataset.pairs, settings.confidence)
+        self._loss, self._loss_of_zeros = 0.0, comm.total(float(confidences.sum()))
+        self._matrix = RingMatrix(comm, dataset.pairs, confidences, self.item_counts)
+        self._sides = Alternation(self._matrix, settings.factors, settings.regularization)
+
+    @staticmethod
+    def resolve(comm: Comm, dataset: Dataset, given: ALSSettings, warm: bool) -> Resolved:
+        shape, top_count = dataset.shape(comm), int(dataset.item_totals(comm).max())
+        value = _typical_value(comm, dataset.pairs)
+        settings = resolve(given, shape, top_count, value, warm)
+        if given.regularization is not None or not probe.FEWEST_PAIRS <= shape.pairs <= probe.MOST_PAIRS:
+            return settings
+        _check_memory(comm, shape, settings.factors)
+        with comm.timed("compiling"), comm.together():
+            _exercise_kernels(settings.factors)
+        return probe.probed(comm, dataset, settings)
+
+    @staticmethod
+    def warm_up(settings: Resolved) -> None:
+        _exercise_kernels(settings.factors)
+
+    @staticmethod
+    def fold_in(comm: Comm, model: Model, pairs: Pairs) -> np.ndarray:
+        """A user's vector solves their least-squares problem."""
+        settings = Resolved(**model.settings.as_dict())
+        confidences = confidences_of(
+            pairs if settings.use_values else replace(pairs, values=None), settings.confidence
+        )
+        matrix = RingMatrix(comm, pairs, confidences, model.all_item_counts(comm))
+        sides = Alternation(matrix, settings.factors, settings.regularization, _MOST_FOLD_IN_STEPS)
+        share = model.seen.items.share
+        sides.items.rows = matrix.item_blocks.to_blocks(comm, [comm.rank], share, model.item_vectors)
+        sides.solve_users()
+        return sides.users.vectors()
+
+    def steps(self) -> Iterator[dict[str, float]]:
+        settings, pairs = self.settings, self.dataset.pairs
+        if not self._started:
+            self._sides.start_from(
+                rough_svd(self.comm, pairs, self.item_counts, settings.factors, settings.seed)
+            )
+        while self.done < settings.iterations:
+            self._loss = 1 + self._sides.iterate(is_first=self.done == 0) / self._loss_of_zeros
+            self.done += 1
+            yield {"loss": self._loss}
+
+    def _to_shares(self, item_side: np.ndarray) -> np.ndarray:
+        return self._matrix.item_blocks.to_shares(self.comm, [self.comm.rank], self._share, item_side)
+
+    def state(self) -> State:
+        """Its factors are in the working coordinates, which before the first step are the model's."""
+        users, items = self._sides.users, self._sides.items
+        return State(
+            {"factors": users.coordinates},
+            {"factors": self._to_shares(items.coordinates)},
+            {"done": self.done, "frames": [users.frame.tolist(), items.frame.tolist()]},
+        )
+
+    def restore(self, state: State) -> None:
+        comm, users, items = self.comm, self._sides.users, self._sides.items
+        self.done, self._started = state.numbers["done"], True
+        users.frame, items.frame = map(np.array, state.numbers["frames"])
+        users.coordinates[:] = state.users["factors"]
+        items.rows = self._matrix.item_blocks.to_blocks(
+            comm, [comm.rank], self._share, state.items["factors"]
+        )
+
+    def model_so_far(self) -> Model:
+        return self.model_of(self._sides.users.vectors(), self._to_shares(self._sides.items.vectors()))
+
+    def finish(self) -> Model:
+        if self._loss > _COLLAPSED:
+            self.comm.warn("the vectors explain almost nothing: lower the regularization")
+        sides = self._sides.users, self._sides.items
+        del self._sides  # frees the solver's arrays before the items are copied
+        users, items = (tall.multiply(side.coordinates, side.frame) for side in sides)
+        return self.model_of(users, self._to_shares(items), imbalance=self._matrix.imbalance())
