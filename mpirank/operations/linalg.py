@@ -53,7 +53,8 @@ def rsvd(
     check_matrix(comm, matrix)
     pairs, settings = pairs_of(matrix, _working_type(comm, matrix.dtype)), (k, oversample, iterations, seed)
     if (threads := threads or ranks_for(len(pairs))) == 1:
-        return _decompose(comm, pairs, matrix.shape[1], *settings)
+        u, singular_values, vt = _decompose(comm, pairs, matrix.shape[1], *settings)
+        return np.ascontiguousarray(u), singular_values, vt
 
     def work(thread: Comm) -> Triplets:
         share = Share.balanced(thread, pairs.offsets)
@@ -89,4 +90,4 @@ def _decompose(
     u, singular_values, v = svd.factors()
     orthonormalise(comm, u, rows.indexes())  # unlike dividing by s, this holds where s is 0
     v = matrix.item_blocks.to_shares(comm, [comm.rank], Share.even(comm, columns), v)
-    return np.ascontiguousarray(u), (singular_values * scale).astype(u.dtype), v.T
+    return u, (singular_values * scale).astype(u.dtype), v.T

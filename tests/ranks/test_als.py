@@ -18,27 +18,37 @@ def trained(comm, matrix, run=None, **settings):
     return model, whole(comm, model.user_vectors).astype(float), whole(comm, model.item_vectors).astype(float)
 
 
-def solved(confidences, fixed, regularization):
-    """Each row's best vector. A confidence of 0 marks an unseen item, which has a weight of 1 and a target of 0."""
-    ridge = regularization * np.eye(fixed.shape[1])
-    return np.array(
-        [np.linalg.solve(fixed.T * np.where(row, row, 1) @ fixed + ridge, row @ fixed) for row in confidences]
-    )
+def weights_of(confidences):
+    """A confidence of 0 marks an unseen item, which has a weight of 1 and a target of 0."""
+    return np.where(confidences, confidences, 1)
 
 
-def loss_of(confidences, users, items, regularization):
-    errors = np.where(confidences, confidences, 1) * ((confidences > 0) - users @ items.T) ** 2
-    return (errors.sum() + regularization * ((users**2).sum() + (items**2).sum())) / confidences.sum()
+def ridges(confidences, regularization, weighted):
+    return regularization * (weights_of(confidences).mean(axis=1) if weighted else np.ones(len(confidences)))
 
 
-@pytest.mark.parametrize("use_values", [False, True])
-def test_each_side_ends_as_the_dense_solution_for_the_other(comm, use_values):
+def solved(confidences, fixed, regularization, weighted=False):
+    """Each row's best vector."""
+    normal = np.einsum("ri,ia,ib->rab", weights_of(confidences), fixed, fixed)
+    normal += ridges(confidences, regularization, weighted)[:, None, None] * np.eye(fixed.shape[1])
+    return np.linalg.solve(normal, (confidences @ fixed)[..., None])[..., 0]
+
+
+def loss_of(confidences, users, items, regularization, weighted=False):
+    loss = (weights_of(confidences) * ((confidences > 0) - users @ items.T) ** 2).sum()
+    for rows, vectors in (confidences, users), (confidences.T, items):
+        loss += ridges(rows, regularization, weighted) @ (vectors**2).sum(axis=1)
+    return loss / confidences.sum()
+
+
+@pytest.mark.parametrize(("use_values", "weighted"), [(False, False), (True, False), (True, True)])
+def test_each_side_ends_as_the_dense_solution_for_the_other(comm, use_values, weighted):
     settings = {"factors": 4, "regularization": 3, "confidence": 5, "use_values": use_values}
-    _, users, items = trained(comm, COUNTS, iterations=200, **settings)
+    _, users, items = trained(comm, COUNTS, iterations=150, weighted_regularization=weighted, **settings)
     confidences = 5 * (COUNTS if use_values else COUNTS > 0)
     assert np.abs(users).max() > 0.5
-    np.testing.assert_allclose(users, solved(confidences, items, 3), atol=2e-3)
-    np.testing.assert_allclose(items, solved(confidences.T, users, 3), atol=2e-3)
+    np.testing.assert_allclose(users, solved(confidences, items, 3, weighted), atol=2e-3)
+    np.testing.assert_allclose(items, solved(confidences.T, users, 3, weighted), atol=2e-3)
 
 
 def test_with_a_confidence_of_1_it_is_the_svd_with_shrunken_values(comm):
@@ -48,12 +58,12 @@ def test_with_a_confidence_of_1_it_is_the_svd_with_shrunken_values(comm):
     np.testing.assert_allclose(users @ items.T, left[:, :2] * (values[:2] - 2) @ right[:2], atol=1e-3)
 
 
-@pytest.mark.parametrize("factors", [7, 20])
-def test_the_loss_is_the_formula_s_and_falls_in_every_iteration(comm, factors):
+@pytest.mark.parametrize(("factors", "weighted"), [(7, True), (20, False)])
+def test_the_loss_is_the_formula_s_and_falls_in_every_iteration(comm, factors, weighted):
     settings = {"factors": factors, "regularization": 4, "confidence": 6, "use_values": True}
-    model, users, items = trained(comm, COUNTS, iterations=5, **settings)
+    model, users, items = trained(comm, COUNTS, iterations=5, weighted_regularization=weighted, **settings)
     losses = [figures["loss"] for figures in model.facts["history"]]
-    assert losses[-1] == pytest.approx(loss_of(6 * COUNTS, users, items, 4), rel=1e-3)
+    assert losses[-1] == pytest.approx(loss_of(6 * COUNTS, users, items, 4, weighted), rel=1e-3)
     assert (np.diff(losses) < 0).all()
 
 
@@ -74,13 +84,13 @@ def test_the_rank_count_changes_only_the_rounding(comm):
     np.testing.assert_allclose(ours[0] @ ours[1].T, alone_s[0] @ alone_s[1].T, atol=1e-3)
 
 
-@pytest.mark.parametrize("confidence", [0.5, 300])
-def test_folding_in_is_the_dense_solution(comm, confidence):
+@pytest.mark.parametrize(("confidence", "weighted"), [(0.5, False), (300, False), (8, True)])
+def test_folding_in_is_the_dense_solution(comm, confidence, weighted):
     settings = {"factors": 20, "regularization": 2, "confidence": confidence, "use_values": True}
-    model, _, items = trained(comm, COUNTS, iterations=3, **settings)
+    model, _, items = trained(comm, COUNTS, iterations=3, weighted_regularization=weighted, **settings)
     histories = likes(30, 45, 0.4, seed=1).toarray() * np.random.default_rng(1).uniform(0.5, 5, (30, 45))
     pairs = dataset_of(comm, histories).pairs
-    expected = solved(confidence * histories, items, 2)
+    expected = solved(confidence * histories, items, 2, weighted)
     folded = ALSTrainer.fold_in(comm, model, pairs)
     np.testing.assert_allclose(whole(comm, folded), expected, atol=2e-3 * np.abs(expected).max())
 
@@ -98,6 +108,22 @@ def test_a_warm_start_carries_on_and_finds_vectors_for_what_is_new(comm):
     assert warm.facts["history"][-1]["loss"] < cold.facts["history"][-1]["loss"]
     assert np.corrcoef(users[:-3].ravel(), whole(comm, earlier.user_vectors).ravel())[0, 1] > 0.95
     assert np.linalg.norm([*users[-3:], *items[-2:]], axis=1).min() > 0.1
+
+
+def test_the_probe_lowers_the_regularization_for_clear_tastes_and_raises_it_for_noise(comm):
+    random = np.random.default_rng(0)
+    tastes = (np.arange(400)[:, None] % 20 == np.arange(200) % 20) * 0.8
+    noise = np.outer(np.ones(400), np.geomspace(0.005, 0.15, 200))
+    found = []
+    for chances in tastes, noise:
+        matrix = random.random(chances.shape) < chances
+        ours, serial = (
+            ALSTrainer.resolve(group, dataset_of(group, matrix), ALSSettings(factors=32, confidence=8), False)
+            for group in (comm, alone())
+        )
+        assert ours.regularization == serial.regularization
+        found.append(ours.regularization)
+    assert 2 * found[0] < found[1]
 
 
 DEGENERATE = {

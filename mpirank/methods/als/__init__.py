@@ -26,6 +26,9 @@ class ALSSettings(Settings):
         LEAST_CONFIDENCE,
         MOST_CONFIDENCE,
     )
+    weighted_regularization: bool = setting(
+        False, bool, "Regularize a user or an item in proportion to its weight in the loss."
+    )
     use_values: bool = setting(False, bool, "Multiply a pair's confidence by its summed value.")
     seed: int = seed_setting()
 

@@ -5,6 +5,7 @@ taken to coordinates in which Y'Y + λI is the identity. That leaves the scores 
 no dense product, and preconditions them: the condition number is at most the largest confidence.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from mpirank.errors import MpirankError
 from mpirank.linalg import tall, triangles
 from mpirank.linalg.products import RingMatrix
 from mpirank.methods.als import MOST_CONFIDENCE
+from mpirank.methods.als.defaults import Resolved
 from mpirank.methods.als.gradients import descend
 
 _STEPS = 2  # of conjugate gradients in a half iteration
@@ -35,6 +37,7 @@ class Side:
 
     rows: np.ndarray  # padded
     frame: np.ndarray  # float64, the same on every rank: rows @ frame are the vectors
+    surcharges: np.ndarray | None = None  # what each row adds to the common regularization
 
     @property
     def coordinates(self) -> np.ndarray:
@@ -47,12 +50,22 @@ class Side:
         triangles.multiply(self.coordinates, triangle, transposed)
         self.frame = (inverse.T if transposed else inverse) @ self.frame
 
+    def surcharge_pulls(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """For runs of rows like this side's, half the gradient of their surcharges times their squared lengths."""
+        if self.surcharges is not None:
+            metric = np.pad(self.frame @ self.frame.T, (0, rows.shape[1] - len(self.frame))).astype(
+                np.float32
+            )
+            for run in tall.runs(rows):
+                yield run, rows[run] @ metric * self.surcharges[run, None]
+
 
 @dataclass
 class _Systems:
     """Those of the users or of the items. The matrix holds the confidences."""
 
     matrix: RingMatrix
+    solved: Side
     fixed: np.ndarray
     of_items: bool
     scores: float = 0  # of the items' rows as they first were: b.T x, over this rank's pairs
@@ -62,10 +75,15 @@ class _Systems:
             self.scores += target * self.matrix.item_pulls(self.fixed, rows, target, out)
         else:
             self.matrix.user_pulls(rows, self.fixed, target, out)
+        for run, pulls in self.solved.surcharge_pulls(rows):
+            out[run] -= pulls
 
     def curvatures(self, rows: np.ndarray) -> np.ndarray:
         users, items = (self.fixed, rows) if self.of_items else (rows, self.fixed)
-        return self.matrix.squared_scores(users, items, self.of_items)
+        curvatures = self.matrix.squared_scores(users, items, self.of_items)
+        for run, pulls in self.solved.surcharge_pulls(rows):
+            curvatures[run] += np.einsum("ij,ij->i", pulls, rows[run])
+        return curvatures
 
     def anywhere(self, holds: bool) -> bool:
         return self.matrix.comm.any(holds)
@@ -74,14 +92,25 @@ class _Systems:
 class Alternation:
     """Both sides' vectors, which start as zeros. Every method is collective."""
 
-    def __init__(self, matrix: RingMatrix, factors: int, regularization: float, steps: int = _STEPS) -> None:
+    def __init__(self, matrix: RingMatrix, settings: Resolved, steps: int = _STEPS) -> None:
         """`matrix` holds the confidences. A half iteration takes `steps` of conjugate gradients, 2 or more."""
-        self.matrix, self._steps = matrix, steps
-        self._regularization = max(regularization, _LEAST_REGULARIZATION)
+        self.matrix, self._steps, factors = matrix, steps, settings.factors
+        self._regularization = max(settings.regularization, _LEAST_REGULARIZATION)
         self.users = Side(matrix.user_side(factors), np.eye(factors))
         self.items = Side(matrix.item_side(factors), np.eye(factors))
         longer = matrix.user_side if len(self.users.rows) > len(self.items.rows) else matrix.item_side
         self._work = [longer(factors) for _ in range(min(3, steps))]
+        if settings.weighted_regularization:
+            self._set_surcharges()
+
+    def _set_surcharges(self) -> None:
+        """A row's regularization is the common one times the mean of its weights, seen and unseen."""
+        users, items, matrix = self.users.rows, self.items.rows, self.matrix
+        users[:, 0] = items[:, 0] = 1  # so every score is 1, and what is summed is the confidences less 1
+        for side, cells in (self.users, matrix.item_count), (self.items, matrix.comm.total(len(users))):
+            sums = matrix.squared_scores(users, items, by_item=side is self.items)
+            side.surcharges = sums * (self._regularization / max(1, cells))
+        users[:, 0] = items[:, 0] = 0
 
     def start_from(self, basis: np.ndarray) -> None:
         """Not collective. `basis` is this rank's block of orthonormal columns for the items."""
@@ -93,6 +122,18 @@ class Alternation:
         stretch = 1 if is_first else _STRETCH
         self.solve_users(stretch)
         return self._solve_items(stretch)
+
+    def solve_users(self, stretch: float = 1) -> None:
+        self._whiten(self.items, self.users)
+        self._descend(_Systems(self.matrix, self.users, self.items.rows, of_items=False), stretch)
+
+    def _solve_items(self, stretch: float) -> float:
+        users, frame = self.users, self.users.frame
+        common_cost = self._regularization * np.vdot(self._whiten(users, self.items) @ frame, frame)
+        systems = _Systems(self.matrix, self.items, users.rows, of_items=True)
+        own = self._descend(systems, stretch) - systems.scores
+        own += sum(float(np.vdot(pulls, users.rows[run])) for run, pulls in users.surcharge_pulls(users.rows))
+        return float(self.matrix.comm.total(own) + common_cost)
 
     def _whiten(self, fixed: Side, solved: Side) -> np.ndarray:
         """Gives the Gram matrix that the fixed side had."""
@@ -108,17 +149,6 @@ class Alternation:
         solved.change_coordinates(root, inverse, transposed=True)
         return gram
 
-    def _descend(self, systems: _Systems, solved: Side, stretch: float) -> float:
-        work = [array[: len(solved.rows)] for array in self._work]
-        return descend(systems, solved.rows, self._steps, stretch, work)
-
-    def solve_users(self, stretch: float = 1) -> None:
-        self._whiten(self.items, self.users)
-        self._descend(_Systems(self.matrix, self.items.rows, of_items=False), self.users, stretch)
-
-    def _solve_items(self, stretch: float) -> float:
-        frame = self.users.frame
-        user_squares = np.vdot(self._whiten(self.users, self.items) @ frame, frame)
-        systems = _Systems(self.matrix, self.users.rows, of_items=True)
-        value = self._descend(systems, self.items, stretch) - systems.scores
-        return float(self.matrix.comm.total(value) + self._regularization * user_squares)
+    def _descend(self, systems: _Systems, stretch: float) -> float:
+        rows = systems.solved.rows
+        return descend(systems, rows, self._steps, stretch, [array[: len(rows)] for array in self._work])

@@ -28,7 +28,7 @@ class _Probe:
         keys = pairs.keys() + (dataset.users.share.start << 32)
         is_held = random_keys(keys, stream(settings.seed, 2)) % _HELD_OUT == 0
         kept, held = pairs.keep(~is_held), pairs.keep(is_held)
-        self._comm, self._factors = comm, settings.factors
+        self._comm, self._settings = comm, settings
         self._confidences = RingMatrix(comm, kept, confidences_of(kept, settings.confidence), counts)
         self._twos = RingMatrix(comm, kept, np.full(len(kept), 2, np.float32), counts)
         self._held = RingMatrix(comm, held, np.ones(len(held), np.float32), counts)
@@ -39,7 +39,7 @@ class _Probe:
 
         That peaks near where NDCG does, and needs no lists.
         """
-        sides = Alternation(self._confidences, self._factors, regularization)
+        sides = Alternation(self._confidences, replace(self._settings, regularization=regularization))
         sides.start_from(self._basis)
         for iteration in range(_ITERATIONS):
             sides.iterate(is_first=iteration == 0)
@@ -47,7 +47,7 @@ class _Probe:
         gram = self._comm.allreduce(tall.gram(items), np.add).astype(np.float32)
         of_all = np.einsum("ij,ij->i", users @ gram, users)
         of_unseen = of_all - self._twos.squared_scores(users, items, by_item=False)
-        of_held = np.einsum("ij,ij->i", self._held.times(items, self._held.user_side(self._factors)), users)
+        of_held = np.einsum("ij,ij->i", self._held.times(items, np.empty_like(users)), users)
         told = of_unseen > 1e-3 * of_all  # or else it is rounding
         return self._comm.total(float((of_held[told] / np.sqrt(of_unseen[told])).sum(dtype=np.float64)))
 

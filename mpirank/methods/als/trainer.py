@@ -54,7 +54,7 @@ class ALSTrainer(Trainer):
         confidences = confidences_of(dataset.pairs, settings.confidence)
         self._loss, self._loss_of_zeros = 0.0, comm.total(float(confidences.sum()))
         self._matrix = RingMatrix(comm, dataset.pairs, confidences, self.item_counts)
-        self._sides = Alternation(self._matrix, settings.factors, settings.regularization)
+        self._sides = Alternation(self._matrix, settings)
 
     @staticmethod
     def resolve(comm: Comm, dataset: Dataset, given: ALSSettings, warm: bool) -> Resolved:
@@ -80,7 +80,7 @@ class ALSTrainer(Trainer):
             pairs if settings.use_values else replace(pairs, values=None), settings.confidence
         )
         matrix = RingMatrix(comm, pairs, confidences, model.all_item_counts(comm))
-        sides = Alternation(matrix, settings.factors, settings.regularization, _MOST_FOLD_IN_STEPS)
+        sides = Alternation(matrix, settings, _MOST_FOLD_IN_STEPS)
         share = model.seen.items.share
         sides.items.rows = matrix.item_blocks.to_blocks(comm, [comm.rank], share, model.item_vectors)
         sides.solve_users()
