@@ -18,13 +18,17 @@ import scipy.sparse
 
 from mpirank.comm.threads import alone
 from mpirank.evaluation.scoring import evaluate
+from mpirank.evaluation.splits import sample_users
 from mpirank.ingest.assemble.matrices import read_matrix
 from mpirank.methods.popular import PopularSettings
+from mpirank.settings import flag_of
 from mpirank.storage.datasets import load_dataset
 from mpirank.training.loop import train
 
 CORES = 2
 MPIRANK = [sys.executable, "-m", "mpirank"]
+REAL = ["MovieLens-1M", "Gowalla", "Yelp2018", "Decks"]
+LARGE = 10_000_000  # pairs
 
 # Generated logs: users, items, pairs, skew.
 SHAPES = {
@@ -66,20 +70,42 @@ def holding_out(matrix: scipy.sparse.csr_matrix, fraction: float) -> tuple:
     )
 
 
-def ndcg(vectors, training, test):
-    """NDCG@10 by mpirank's evaluator, of vectors that have a row for each row and column of `training`."""
-    comm, model = alone(CORES), train(alone(), read_matrix(alone(), training), PopularSettings())
-    users, items = (
-        side[training.getnnz(axis) > 0].astype(np.float32) for side, axis in zip(vectors, (1, 0), strict=True)
-    )
-    if not np.isfinite([users.sum(), items.sum()]).all():
-        return 0.0
-    return evaluate(
-        comm,
-        replace(model, user_arrays={"factors": users}, item_arrays=model.item_arrays | {"factors": items}),
-        read_matrix(comm, test),
-        [10],
-    )["ndcg@10"]
+def scorer(training, test, k: int, users: int | None = None) -> Callable[[np.ndarray, np.ndarray], float]:
+    """NDCG@k by mpirank's evaluator, on so many test users, of vectors for the rows and columns of `training`.
+
+    It takes two matrices or two data sets.
+    """
+    comm, present = alone(CORES), [slice(None)] * 2
+    if scipy.sparse.issparse(training):
+        present = [training.getnnz(axis) > 0 for axis in (1, 0)]
+        training, test = read_matrix(comm, training), read_matrix(comm, test)
+    model = train(comm, training, PopularSettings())
+    test = sample_users(comm, test, users, seed=0) if users else test
+
+    def score(*vectors: np.ndarray) -> float:
+        of_users, of_items = (
+            side[kept].astype(np.float32) for side, kept in zip(vectors, present, strict=True)
+        )
+        if not np.isfinite([of_users.sum(), of_items.sum()]).all():
+            return 0.0
+        arrays = {
+            "user_arrays": {"factors": of_users},
+            "item_arrays": model.item_arrays | {"factors": of_items},
+        }
+        return evaluate(comm, replace(model, **arrays), test, [k])[f"ndcg@{k}"]
+
+    return score
+
+
+def ndcg(vectors, training, test) -> float:
+    return scorer(training, test, 10)(*vectors)
+
+
+def flags_of(settings: dict) -> list[str]:
+    """The options of `train` for those settings that are on."""
+    return [
+        flag_of(name) + ("" if value is True else f"={value}") for name, value in settings.items() if value
+    ]
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -120,7 +146,7 @@ class Bench:
         return path
 
     def prepared(self, name: str) -> Path:
-        """A generated shape, or the training part of "MovieLens-1M" or "Gowalla"."""
+        """A generated shape, or the training part of a real set."""
         if name not in SHAPES:
             return self.split(name)[0]
         path = self.log(name).with_suffix(".h5")
@@ -135,13 +161,17 @@ class Bench:
 
     def split(self, name: str) -> tuple[Path, Path]:
         train, test = (self.work / f"{name}-{part}.h5" for part in ("train", "test"))
-        if not test.exists() and name == "Gowalla":
-            for part, path in ("train", train), ("test", test):
-                mpirank(
-                    "prepare", next(self.data.glob(f"gowalla/{part}.txt*")), "--format", "lists", "-o", path
-                )
-        elif not test.exists():
+        if test.exists():
+            return train, test
+        if name == "MovieLens-1M":
             mpirank("split", self.whole_movielens(), "--train", train, "--test", test)
+        elif name == "Decks":
+            mpirank("prepare", self.data / "decks/decks.parquet", "-o", whole := self.work / "Decks.h5")
+            mpirank("split", whole, "--train", train, "--test", test)
+        else:
+            for part, path in ("train", train), ("test", test):
+                lists = next(self.data.glob(f"{name.lower()}/{part}.txt*"))
+                mpirank("prepare", lists, "--format", "lists", "-o", path)
         return train, test
 
     def train(self, method: str, data: Path, *flags: object, ranks: int | None = CORES) -> dict:
@@ -203,7 +233,9 @@ def main(sections: list[Callable[[Bench], None]], description: str | None) -> No
     named = {section.__name__: section for section in sections}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
-        "data", type=Path, help="holds ml-1m/ratings.dat and gowalla/{train,test}.txt, or .gz"
+        "data",
+        type=Path,
+        help="holds ml-1m/ratings.dat, {gowalla,yelp2018}/{train,test}.txt or .gz, and decks/decks.parquet",
     )
     parser.add_argument("work", type=Path, help="for generated inputs, which are kept for the next run")
     parser.add_argument("--only", nargs="+", choices=named, default=list(named))

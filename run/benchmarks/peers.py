@@ -4,8 +4,9 @@ import warnings
 
 import cornac
 import implicit
+import irspack
 import numpy as np
-from harness import CORES
+from harness import CORES, seconds
 from threadpoolctl import threadpool_limits
 
 import mpirank
@@ -14,7 +15,10 @@ warnings.filterwarnings("ignore", "Model is already fitted")  # cornac, which do
 
 
 class Implicit:
-    """`advance` trains so many more epochs, carrying on from where the last call ended."""
+    """`advance` trains so many more epochs, carrying on from where the last call ended.
+
+    It gives their seconds, less any set-up.
+    """
 
     def __init__(self, kind, matrix, factors, **settings):
         with threadpool_limits(1, "blas"):
@@ -22,9 +26,12 @@ class Implicit:
         self._matrix = matrix
 
     def advance(self, epochs):
-        self.model.iterations = epochs
+        self.model.iterations, spent = epochs, []
         with threadpool_limits(1, "blas"):  # as implicit asks
-            self.model.fit(self._matrix, show_progress=False)
+            self.model.fit(
+                self._matrix, show_progress=False, callback=lambda _, taken, *rest: spent.append(taken)
+            )
+        return sum(spent)
 
     def vectors(self):
         return self.model.user_factors, self.model.item_factors
@@ -34,8 +41,26 @@ def implicit_bpr(matrix, factors, **settings):
     return Implicit(implicit.cpu.bpr.BayesianPersonalizedRanking, matrix, factors, **settings)
 
 
-def implicit_als(matrix, factors, **settings):
-    return Implicit(implicit.cpu.als.AlternatingLeastSquares, matrix, factors, **settings)
+def implicit_als(matrix, factors, confidence, **settings):
+    return Implicit(implicit.cpu.als.AlternatingLeastSquares, matrix, factors, alpha=confidence, **settings)
+
+
+class Irspack:
+    """Its iALS, with the settings named as ours are. It weighs unseen items by alpha0, and pairs by 1 + alpha0."""
+
+    def __init__(self, matrix, factors, confidence, regularization, nu=0, **settings):
+        alpha0 = 1 / (confidence - 1)
+        scales = {"alpha0": alpha0, "reg": regularization * alpha0, "nu": nu, "nu_star": 0 if nu else None}
+        self.model = irspack.IALSRecommender(
+            matrix, factors, loss_type="ORIGINAL", n_threads=CORES, **scales, **settings
+        )
+        self.model.start_learning()
+
+    def advance(self, epochs):
+        return sum(seconds(self.model.run_epoch) for _ in range(epochs))
+
+    def vectors(self):
+        return self.model.get_user_embedding(), self.model.get_item_embedding()
 
 
 class CornacBPR:

@@ -1,6 +1,7 @@
 """mpirank beside the fastest peers, on the same 2 cores in the same run. Prints the tables of docs/speed.md."""
 
 import harness
+from als_speed import als_defaults, als_iterations
 from kernels import memory_limits, vector_code
 from process_speed import memory, pipeline, start_up
 from query_speed import queries
@@ -9,8 +10,10 @@ from training_speed import bpr_triplets, kernel_time, svd_speed, two_ranks, vali
 
 if __name__ == "__main__":
     sections = [
-        bpr_triplets,
         time_to_quality,
+        als_iterations,
+        als_defaults,
+        bpr_triplets,
         svd_speed,
         two_ranks,
         kernel_time,

@@ -1,11 +1,11 @@
-"""How fast the two methods train."""
+"""How fast DBPR and the SVD train."""
 
 import statistics
 from functools import cache, partial
 
 import numpy as np
 import scipy.sparse.linalg
-from harness import CORES, Bench, matrix_of, row, seconds, table, times
+from harness import CORES, LARGE, REAL, Bench, flags_of, matrix_of, row, seconds, table, times
 from peers import CornacBPR, implicit_bpr
 from sklearn.utils.extmath import randomized_svd
 
@@ -24,7 +24,6 @@ from mpirank.methods.bpr.worker import Worker
 from mpirank.methods.svd.pmi import pmi
 
 EPOCHS = 20
-LARGE = 10_000_000  # pairs; such a run is long enough to be made once
 ROUNDING = 1e-5
 BPR_CASES = [
     ("100k", 10),
@@ -38,14 +37,9 @@ BPR_CASES = [
     ("20M, 1M items", 64),
     ("50M", 64),
 ]
-SVD_CASES = [
-    ("100k", 10),
-    ("MovieLens-1M", 50),
-    ("Gowalla", 256),
-    ("4M", 100),
-    ("20M", 100),
-    ("20M, 1M items", 64),
-]
+# The real sets are at their default factors.
+SVD_REAL = list(zip(REAL, (32, 256, 248, 120), strict=True))
+SVD_GENERATED = [("100k", 10), ("4M", 100), ("20M", 100), ("20M, 1M items", 64)]
 
 
 def _peer_rate(peer, pairs: int) -> float:
@@ -69,7 +63,7 @@ def bpr_triplets(bench: Bench) -> None:
     for name, factors in BPR_CASES:
         path = bench.prepared(name)
         matrix, settings = matrix_of(path), {"factors": factors, "epochs": EPOCHS, "negatives": 1}
-        flags = [text for setting, value in settings.items() for text in (f"--{setting}", value)]
+        flags = flags_of(settings)
         ours = {
             "command": partial(bench.train, "bpr", path, *flags),
             "python": lambda matrix=matrix, settings=settings: (
@@ -99,14 +93,15 @@ def _captured(values) -> float:
     return float(np.sum(np.square(values, dtype=float)))
 
 
-def _svd_row(bench: Bench, name: str, k: int) -> float:
+def svd_row(bench: Bench, name: str, k: int) -> tuple[float, float]:
+    """Prints a row, and gives the leads of the command and of `rsvd` at equal accuracy."""
     path, found = bench.prepared(name), []
     facts, matrix = bench.train("svd", path, "--factors", k), matrix_of(path)
     matrix.data = pmi(pairs_of(matrix), matrix.getnnz(0), mpirank.load(bench.model).shift)
 
     @cache
     def fewest_iterations() -> int:
-        runs = ((count, mpirank.rsvd(matrix, k, iterations=count)[1]) for count in range(2, 20))
+        runs = ((count, mpirank.rsvd(matrix, k, iterations=count)[1]) for count in range(3, 20))
         return next(
             count for count, values in runs if _captured(values) >= (1 - ROUNDING) * _captured(found[0])
         )
@@ -117,52 +112,42 @@ def _svd_row(bench: Bench, name: str, k: int) -> float:
     contenders = {
         "sklearn": partial(seconds, lambda: found.append(randomized_svd(matrix, k, random_state=0)[1])),
         "arpack": partial(seconds, partial(scipy.sparse.linalg.svds, matrix, k, tol=0.1, rng=0)),
-        "equal": lambda: by_command("--iterations", fewest_iterations()),
+        "command": lambda: by_command("--iterations", fewest_iterations()),
+        "rsvd": lambda: seconds(partial(mpirank.rsvd, matrix, k, iterations=fewest_iterations())),
         "default": by_command,
-        "rsvd": partial(seconds, partial(mpirank.rsvd, matrix, k)),
     }
-    taken = bench.medians(contenders, 1 if matrix.nnz > LARGE else None)
-    peer, spectrum = (
-        min(taken["sklearn"], taken["arpack"]),
-        _captured(facts["singular_values"]) / _captured(found[0]),
-    )
-    row(
-        name,
-        k,
-        *taken.values(),
-        f"{spectrum:.4f}",
-        times(peer / taken["equal"]),
-        times(peer / taken["default"]),
-    )
-    return peer / taken["equal"]
+    taken = bench.medians(contenders, 1 if matrix.nnz > LARGE and name not in REAL else None)
+    leads = tuple(min(taken["sklearn"], taken["arpack"]) / taken[way] for way in ("command", "rsvd"))
+    spectrum = _captured(facts["singular_values"]) / _captured(found[0])
+    row(name, k, *taken.values(), f"{spectrum:.4f}", *map(times, leads))
+    return leads
 
 
 def svd_speed(bench: Bench) -> None:
     """Equal accuracy is the fewest iterations that capture as much of the spectrum as scikit-learn's defaults."""
-    ours = ["ours, equal accuracy", "ours, default", "`rsvd`", "default's spectrum / scikit-learn's"]
-    table(
-        "SVD, seconds", "data", "factors", "`randomized_svd`", "`svds`", *ours, "lead, equal", "lead, default"
+    ours = ["command", "`rsvd`", "command, default", "default's spectrum / scikit-learn's"]
+    table("SVD, seconds", "data", "factors", "`randomized_svd`", "`svds`", *ours, "lead, command", "`rsvd`")
+    for cases in SVD_REAL, SVD_GENERATED:
+        leads = zip(*[svd_row(bench, *case) for case in cases], strict=True)
+        row("geometric mean", *[""] * 7, *(times(statistics.geometric_mean(way)) for way in leads))
+
+
+def two_ranks_row(bench: Bench, name: str, command: str) -> None:
+    method, *flags = command.split()
+    train = partial(bench.train, method, bench.prepared(name), *flags)
+    taken = bench.medians(
+        {ranks: lambda ranks=ranks: train(ranks=ranks)["train_seconds"] for ranks in (1, 2)}
     )
-    leads = [_svd_row(bench, *case) for case in SVD_CASES]
-    row("geometric mean", *[""] * 7, times(statistics.geometric_mean(leads)), "")
+    row(name, f"`{command}`", *taken.values(), times(taken[1] / taken[2]))
 
 
 def two_ranks(bench: Bench) -> None:
     table("Two ranks against one, seconds", "data", "method", "1 rank", "2 ranks", "speed-up")
     for name in "4M", "20M":
-        for method, flags in (
-            ("bpr", ["--epochs", 8]),
-            ("bpr", ["--epochs", 20, "--negatives", 1]),
-            ("svd", ["--factors", 100]),
-        ):
-            train = partial(bench.train, method, bench.prepared(name), *flags)
-            taken = bench.medians(
-                {
-                    ranks: lambda ranks=ranks, train=train: train(ranks=ranks)["train_seconds"]
-                    for ranks in (1, 2)
-                }
-            )
-            row(name, f"`{method} {' '.join(map(str, flags))}`", *taken.values(), times(taken[1] / taken[2]))
+        for command in "bpr --epochs 8", "bpr --epochs 20 --negatives 1", "als", "svd --factors 100":
+            two_ranks_row(bench, name, command)
+    for name in "MovieLens-1M", "Gowalla":
+        two_ranks_row(bench, name, "svd --factors 1000")
 
 
 def validation_cost(bench: Bench) -> None:
