@@ -138,11 +138,12 @@ class Tuning:
         return choices, max(run[2] for run in cheapest.values())
 
     def ours(self, goal: float) -> dict:
-        """The best settings of the fewest iterations that reach the goal, or else of 12."""
+        """Settings that reach the goal in the fewest iterations, or else 12. Large data gets no new search."""
         for iterations in ITERATIONS[: ITERATIONS.index(12) + 1]:
             plain = self._converged() | {"iterations": iterations}
             for start in plain, plain | {"weighted_regularization": True}:
-                if self._our_score(best := self._climb(self._our_score, start)) >= goal:
+                best = start if self._is_large else self._climb(self._our_score, start)
+                if self._our_score(best) >= goal:
                     return self._for_all_users(best)
         return self._for_all_users(best)
 

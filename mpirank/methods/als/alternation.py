@@ -20,7 +20,7 @@ from mpirank.methods.als.gradients import descend
 
 _STEPS = 2  # of conjugate gradients in a half iteration
 _STRETCH = 1.3  # each side overshoots, since the other side's next move will ask for more of the same
-_FIRST_LENGTH = 1.5  # of a column of the items, over the root of the regularization
+_FIRST_LENGTH = 4  # of a column of the items, over the root of the regularization
 _LEAST_REGULARIZATION = 1e-6
 _MARGIN = 1e-5  # on the diagonal of a Gram matrix, so that its rounding cannot make it indefinite
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from mpirank.data.dataset import Shape
 from mpirank.methods.als import LEAST_CONFIDENCE, MOST_CONFIDENCE, ALSSettings
@@ -29,7 +30,7 @@ def resolve(given: ALSSettings, shape: Shape, top_count: int, typical_value: flo
     usual = min(confidence * typical_value, MOST_CONFIDENCE)
     # Past the confidence times the pairs' largest singular value, which is at least this root, all vectors are 0.
     ceiling = usual * math.sqrt(max(top_count, shape.pairs / shape.users)) / 2
-    defaults = {
+    defaults: dict[str, Any] = {
         "factors": min(128, shape.users, shape.items),
         "iterations": 3 if warm else 8,
         "confidence": confidence,
