@@ -1,12 +1,13 @@
-"""How long W-ALS takes to reach the best NDCG@20 of implicit's and irspack's ALS, at the same factors.
+"""How long we take to reach the best NDCG@20 of implicit's and irspack's ALS, at the same factors.
 
 Everything is chosen on a validation part of the training data. Then each side trains on all of the training
 data with its choice, and that run is timed and scored on the test set. If ours falls short there, it pays for
-more iterations until it does not. The trials are kept in the work folder, so a second run only times.
+more steps until it does not. The trials are kept in the work folder, so a second run only times.
 """
 
 import json
 import statistics
+import time
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -138,14 +139,14 @@ class Tuning:
         return choices, max(run[2] for run in cheapest.values())
 
     def ours(self, goal: float) -> dict:
-        """Settings that reach the goal in the fewest iterations, or else 12. Large data gets no new search."""
+        """W-ALS in the fewest iterations that reach the goal; failing that, DBPR's defaults in the fewest epochs."""
         for iterations in ITERATIONS[: ITERATIONS.index(12) + 1]:
             plain = self._converged() | {"iterations": iterations}
             for start in plain, plain | {"weighted_regularization": True}:
                 best = start if self._is_large else self._climb(self._our_score, start)
                 if self._our_score(best) >= goal:
                     return self._for_all_users(best)
-        return self._for_all_users(best)
+        return {"epochs": 1}  # its defaults follow the size of the data, so the race itself counts them up
 
 
 def race(bench: Bench, name: str, factors: int) -> tuple[float, float]:
@@ -154,60 +155,52 @@ def race(bench: Bench, name: str, factors: int) -> tuple[float, float]:
     training = matrix_of(train)
     tuning = Tuning(bench, name, factors, training)
     choices, validated = tuning.theirs()
-    ours = mpirank.ALS(factors=factors, **tuning.ours(validated))
+    settings = tuning.ours(validated)
+    kind, steps = (mpirank.BPR, "epochs") if "epochs" in settings else (mpirank.ALS, "iterations")
+    ours = kind(factors=factors, **settings)
     score, goals = scorer(load_dataset(alone(), train), load_dataset(alone(), test), 20), {}
 
     def by_peer(who: str) -> float:
-        settings, iterations = choices[who]
-
-        def fit() -> None:
-            fitted.append(PEERS[who](training, factors, **settings))
-            fitted[0].advance(iterations)
-
-        fitted = []
-        spent = seconds(fit)
-        goals[who] = goals.get(who) or score(*fitted[0].vectors())
+        started = time.perf_counter()
+        peer = PEERS[who](training, factors, **choices[who][0])
+        peer.advance(choices[who][1])
+        spent = time.perf_counter() - started
+        goals[who] = goals.get(who) or score(*peer.vectors())
         return spent
 
-    def our_score() -> float:
-        return score(ours.fit(training, ranks=CORES).user_factors_, ours.item_factors_)
-
-    def first_enough() -> float:
-        for iterations in ITERATIONS[ITERATIONS.index(ours.iterations) :]:
-            ours.set_params(iterations=iterations)
-            if (reached := our_score()) >= max(goals.values()):
+    @cache
+    def reached() -> tuple[int, float]:
+        for count in ITERATIONS[ITERATIONS.index(settings[steps]) :]:
+            ours.set_params(**{steps: count}).fit(training, ranks=CORES)
+            if (found := score(ours.user_factors_, ours.item_factors_)) >= max(goals.values()):
                 break
-        return reached
-
-    reached = cache(first_enough)
+        return count, found
 
     def by_command() -> float:
-        reached()
-        return bench.train("als", train, *flags_of(ours.get_params()))["train_seconds"]
+        flags = flags_of(settings | {"factors": factors, steps: reached()[0]})
+        return bench.train(ours.method, train, *flags)["train_seconds"]
 
     contenders = {who: partial(by_peer, who) for who in choices}
-    taken = bench.medians(
-        contenders
-        | {"command": by_command, "python": partial(seconds, partial(ours.fit, training, ranks=CORES))}
-    )
+    contenders |= {
+        "command": by_command,
+        "python": partial(seconds, partial(ours.fit, training, ranks=CORES)),
+    }
+    taken = bench.medians(contenders)
     who = min(choices, key=taken.get)
     leads = taken[who] / taken["command"], taken[who] / taken["python"]
-    quality = f"{goals[who]:.4f} / {reached():.4f}", f"{choices[who][1]} / {ours.iterations}"
-    row(name, factors, who, *quality, taken[who], taken["command"], taken["python"], *map(times, leads))
+    runs = (
+        f"{who}, {choices[who][1]}",
+        f"{ours.method}, {reached()[0]}",
+        f"{goals[who]:.4f} / {reached()[1]:.4f}",
+    )
+    row(name, factors, *runs, taken[who], taken["command"], taken["python"], *map(times, leads))
     return leads
 
 
 def time_to_quality(bench: Bench) -> None:
-    columns = [
-        "NDCG@20, its / ours",
-        "iterations",
-        "its seconds",
-        "command",
-        "Python",
-        "lead, command",
-        "Python",
-    ]
-    table("Time to a tuned peer's best quality", "data", "factors", "peer", *columns)
+    runs = ["peer, iterations", "ours, steps", "NDCG@20, its / ours"]
+    columns = ["its seconds", "command", "Python", "lead, command", "Python"]
+    table("Time to a tuned peer's best quality", "data", "factors", *runs, *columns)
     leads = [race(bench, name, factors) for name in REAL for factors in (64, 128)]
     row(
         "geometric mean",
