@@ -33,7 +33,7 @@ class RingMatrix:
         self.items = self.item_blocks.items_in(comm.rank)
         self.item_count, self._rows = len(item_counts), pairs.user_count
         self._blocked = BlockedPairs(pairs, self.item_blocks, weights)
-        self._spares: dict[str, np.ndarray] = {}
+        self._rooms: dict[str, np.ndarray] = {}
 
     def item_side(self, columns: int) -> np.ndarray:
         return padded_zeros(self.item_blocks.size, columns, self.dtype)
@@ -44,19 +44,21 @@ class RingMatrix:
     def _at(self, block: int) -> tuple[Block, np.ndarray]:
         return self._blocked[block], self._blocked.weights(block)
 
-    def _spare(self, purpose: str, like: np.ndarray) -> np.ndarray:
-        """Room for a travelling block. It is kept, since fresh memory costs more than the copy into it."""
-        if self.comm.size == 1:
-            return like
-        if purpose not in self._spares or self._spares[purpose].size < like.size:
-            self._spares[purpose] = padded_zeros(1, like.size, self.dtype)[0]
-        return self._spares[purpose][: like.size].reshape(like.shape)
+    def _room(self, purpose: str, rows: int, width: int) -> np.ndarray:
+        """A padded array of any content. Its memory is kept, since touching fresh pages costs more than a copy."""
+        if purpose not in self._rooms or self._rooms[purpose].size < rows * width:
+            self._rooms[purpose] = padded_zeros(rows, width, self.dtype).reshape(-1)
+        return self._rooms[purpose][: rows * width].reshape(rows, width)
 
     def _show(self, item_side: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        return show(self.comm, item_side, self._spare("vectors", item_side))
+        return show(self.comm, item_side, self._room("shown", *item_side.shape))
 
     def _collect(self, out: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        return collect(self.comm, out, self._spare("totals", out))
+        return collect(self.comm, out, self._room("collected", *out.shape))
+
+    def free_rooms(self) -> None:
+        """Not collective. Give back the memory that the products have kept."""
+        self._rooms.clear()
 
     def times(self, item_side: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Collective. out = A @ item_side."""
@@ -76,9 +78,8 @@ class RingMatrix:
     def gram_times(self, item_side: np.ndarray, shift: float) -> None:
         """Collective. item_side = (A.T @ A - shift I) @ item_side, a panel of columns at a time."""
         widths = _panels(item_side.shape[1])
-        rooms = self.item_side(widths[0]), self.user_side(widths[0])
         for start, width in zip(accumulate(widths, initial=0), widths, strict=False):
-            panel, image = (room.reshape(-1)[: len(room) * width].reshape(-1, width) for room in rooms)
+            panel, image = self._room("panel", len(item_side), width), self._room("image", self._rows, width)
             panel[:] = item_side[:, start : start + width]
             self.transposed_times(self.times(panel, image), panel)
             _subtract_from(panel, item_side, start, self.dtype.type(shift))

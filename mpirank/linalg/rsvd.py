@@ -90,7 +90,9 @@ class RandomizedSVD:
     def factors(self) -> Factors:
         """The SVD of A within the basis. It turns the basis into the right vectors."""
         matrix, k = self._matrix, self._k
+        matrix.free_rooms()
         image = matrix.times(self.basis, matrix.user_side(self.width))[:, : self.width]
+        matrix.free_rooms()
         values, rotation = _right_singular(r_factor(matrix.comm, image).r, matrix.dtype)
         v = tall.multiply(self.basis[:, : self.width], rotation)[:, :k]
         signs = self._signs()
