@@ -144,7 +144,7 @@ def two_ranks_row(bench: Bench, name: str, command: str) -> None:
 def two_ranks(bench: Bench) -> None:
     table("Two ranks against one, seconds", "data", "method", "1 rank", "2 ranks", "speed-up")
     for name in "4M", "20M":
-        for command in "bpr --epochs 8", "bpr --epochs 20 --negatives 1", "als", "svd --factors 100":
+        for command in "bpr --epochs 8", "bpr --epochs 20 --negatives 1", "svd --factors 100":
             two_ranks_row(bench, name, command)
     for name in "MovieLens-1M", "Gowalla":
         two_ranks_row(bench, name, "svd --factors 1000")
