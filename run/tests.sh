@@ -17,4 +17,4 @@ on_ranks() {
 for ranks in 1 2 3; do
     on_ranks "$ranks" tests/ranks
 done
-on_ranks 5 tests/ranks/test_svd.py tests/ranks/test_tsqr.py tests/ranks/test_storage.py
+on_ranks 5 tests/ranks/test_als.py tests/ranks/test_svd.py tests/ranks/test_tsqr.py tests/ranks/test_storage.py

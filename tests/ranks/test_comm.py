@@ -50,10 +50,16 @@ def test_the_ring_shows_every_block_once_and_brings_it_home(comm):
 
 @on_processes_and_threads
 def test_totals_collected_around_the_ring_end_with_their_owner(comm):
-    totals = np.zeros((10, 7))
-    for owner in ring.collect(comm, totals):
-        totals += block_of(owner) * (comm.rank + 1)
-    np.testing.assert_array_equal(totals, block_of(comm.rank) * sum(range(comm.size + 1)))
+    own, spare = np.zeros((2, 10, 7))
+    stops = zip(
+        ring.show(comm, block_of(comm.rank), np.empty((10, 7), block_of(0).dtype)),
+        ring.collect(comm, own, spare),
+        strict=True,
+    )
+    for (shown_owner, shown), (owner, totals) in stops:
+        assert shown_owner == owner
+        totals += shown * (comm.rank + 1)
+    np.testing.assert_array_equal(own, block_of(comm.rank) * sum(range(comm.size + 1)))
 
 
 @on_processes_and_threads
