@@ -22,7 +22,7 @@ from mpirank.evaluation.splits import sample_users
 from mpirank.ingest.assemble.matrices import read_matrix
 from mpirank.methods.popular import PopularSettings
 from mpirank.settings import flag_of
-from mpirank.storage.datasets import load_dataset
+from mpirank.storage.datasets import load_dataset, save_dataset
 from mpirank.training.loop import train
 
 CORES = 2
@@ -157,6 +157,8 @@ class Bench:
     def whole_movielens(self) -> Path:
         if not (path := self.work / "MovieLens-1M.h5").exists():
             mpirank("prepare", next(self.data.glob("ml-1m/ratings.dat*")), "--min-value", 4, "-o", path)
+            # Peers know no dislikes, and leaving those out of our lists would flatter them.
+            save_dataset(alone(), path, replace(load_dataset(alone(), path), aside={}))
         return path
 
     def split(self, name: str) -> tuple[Path, Path]:
