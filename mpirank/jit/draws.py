@@ -20,6 +20,13 @@ def advance(state: Any) -> Any:
 
 
 @inlined
+def mixed(number: Any) -> Any:
+    """A state for a uint64, unrelated to those of its neighbours."""
+    state = advance(number)
+    return advance(state ^ state >> np.uint64(32))
+
+
+@inlined
 def below(state: Any, limit: Any) -> Any:
     """A whole number from 0 up to a limit of at most 2**32."""
     return np.uint32((state >> np.uint64(32)) * np.uint64(limit) >> np.uint64(32))

@@ -51,20 +51,20 @@ def lanes_of(matrix: np.ndarray) -> Lanes:
     return (0,) * (matrix.shape[1] // GROUP)
 
 
-class _Vector(types.Type):
+class Vector(types.Type):
     def __init__(self, dtype: Any, groups: int) -> None:
         self.dtype, self.groups = dtype, groups
         super().__init__(f"Vector({dtype}, {groups})")
 
 
-@register_model(_Vector)
+@register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: _Vector) -> None:
+    def __init__(self, manager: Any, vector: Vector) -> None:
         group = ir.VectorType(manager.lookup(vector.dtype).get_value_type(), GROUP)
         super().__init__(manager, vector, ir.ArrayType(group, vector.groups))
 
 
-def _groups(builder: Any, vector: Any) -> list[Any]:
+def groups_of(builder: Any, vector: Any) -> list[Any]:
     return [builder.extract_value(vector, group) for group in range(vector.type.count)]
 
 
@@ -79,7 +79,7 @@ def _places(context: Any, builder: Any, signature: Any, arguments: Any, groups: 
     return [builder.gep(first, [row.type(offset)]) for offset in range(groups)]
 
 
-def _shuffle(builder: Any, group: Any, picks: Any) -> Any:
+def shuffle(builder: Any, group: Any, picks: Any) -> Any:
     return builder.shuffle_vector(group, group, ir.Constant(ir.VectorType(_INT32, len(picks)), list(picks)))
 
 
@@ -99,13 +99,13 @@ def load(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
         places = _places(context, builder, signature, arguments, len(lanes))
         return cgutils.pack_array(builder, [builder.load(place, align=4) for place in places])
 
-    return _Vector(matrix.dtype, len(lanes))(matrix, row, lanes), build
+    return Vector(matrix.dtype, len(lanes))(matrix, row, lanes), build
 
 
 @intrinsic
 def zeros(_: Any, matrix: Any, lanes: Any) -> Any:
     """A vector like a row of the matrix."""
-    vector = _Vector(matrix.dtype, len(lanes))
+    vector = Vector(matrix.dtype, len(lanes))
     return vector(matrix, lanes), lambda context, *_: context.get_constant_null(vector)
 
 
@@ -113,7 +113,7 @@ def zeros(_: Any, matrix: Any, lanes: Any) -> Any:
 def store(_: Any, matrix: Any, row: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         places = _places(context, builder, signature, arguments, vector.groups)
-        for place, group in zip(places, _groups(builder, arguments[2]), strict=True):
+        for place, group in zip(places, groups_of(builder, arguments[2]), strict=True):
             builder.store(group, place, align=4)
 
     return types.void(matrix, row, vector), build
@@ -141,7 +141,7 @@ def prefetch_entry(_: Any, array: Any, index: Any) -> Any:
 def dot(_: Any, left: Any, right: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         sums: list[Any] = []
-        for index, pair in enumerate(zip(*(_groups(builder, side) for side in arguments), strict=True)):
+        for index, pair in enumerate(zip(*(groups_of(builder, side) for side in arguments), strict=True)):
             product = builder.fmul(*pair, flags=_FUSED)
             if index % 4:  # short chains, so that a long row does not wait on one register
                 product = builder.fadd(sums.pop(), product, flags=_FUSED)
@@ -150,7 +150,7 @@ def dot(_: Any, left: Any, right: Any) -> Any:
         for part in sums[1:]:
             total = builder.fadd(total, part)
         for half in (8, 4, 2, 1):
-            total = builder.fadd(*(_shuffle(builder, total, range(at, at + half)) for at in (0, half)))
+            total = builder.fadd(*(shuffle(builder, total, range(at, at + half)) for at in (0, half)))
         return builder.extract_element(total, _INT32(0))
 
     return left.dtype(left, right), build
@@ -161,9 +161,9 @@ def at_least(_: Any, vector: Any, floor: Any) -> Any:
     """A bit for each of up to 64 numbers, set where the number is at least `floor`."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        floors = _spread(builder, context.cast(builder, arguments[1], floor, vector.dtype))
+        floors = spread(builder, context.cast(builder, arguments[1], floor, vector.dtype))
         bits = ir.IntType(64)(0)
-        for index, group in enumerate(_groups(builder, arguments[0])):
+        for index, group in enumerate(groups_of(builder, arguments[0])):
             passed = builder.bitcast(builder.fcmp_ordered(">=", group, floors), ir.IntType(GROUP))
             bits = builder.or_(bits, builder.shl(builder.zext(passed, bits.type), bits.type(index * GROUP)))
         return bits
@@ -195,28 +195,28 @@ def choose(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     return kind(types.boolean, kind, kind), build
 
 
-def _spread(builder: Any, number: Any) -> Any:
+def spread(builder: Any, number: Any) -> Any:
     empty = ir.Constant(ir.VectorType(number.type, GROUP), ir.Undefined)
-    return _shuffle(builder, builder.insert_element(empty, number, _INT32(0)), [0] * GROUP)
+    return shuffle(builder, builder.insert_element(empty, number, _INT32(0)), [0] * GROUP)
 
 
 def _define(sign: Callable[[Any, Any], Any], instruction: str, left_kind: type) -> None:
     @type_callable(sign)
     def _(_: Any) -> Any:
-        return lambda left, right: right if isinstance(left, left_kind) and type(right) is _Vector else None
+        return lambda left, right: right if isinstance(left, left_kind) and type(right) is Vector else None
 
-    @lower_builtin(sign, left_kind, _Vector)
+    @lower_builtin(sign, left_kind, Vector)
     def _(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         left, right = signature.args
-        if left_kind is _Vector:
-            lefts = _groups(builder, arguments[0])
+        if left_kind is Vector:
+            lefts = groups_of(builder, arguments[0])
         else:
-            lefts = [_spread(builder, context.cast(builder, arguments[0], left, right.dtype))] * right.groups
-        pairs = zip(lefts, _groups(builder, arguments[1]), strict=True)
+            lefts = [spread(builder, context.cast(builder, arguments[0], left, right.dtype))] * right.groups
+        pairs = zip(lefts, groups_of(builder, arguments[1]), strict=True)
         results = [getattr(builder, instruction)(*pair, flags=_FUSED) for pair in pairs]
         return cgutils.pack_array(builder, results)
 
 
-_define(operator.add, "fadd", _Vector)
-_define(operator.sub, "fsub", _Vector)
+_define(operator.add, "fadd", Vector)
+_define(operator.sub, "fsub", Vector)
 _define(operator.mul, "fmul", types.Float)

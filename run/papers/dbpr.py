@@ -2,8 +2,8 @@
 
     python run/papers/dbpr.py ratings.dat [--ranks 2 4 8] [--epochs 2000]
 
-10 factors and one negative. The paper's 200 iterations of 10|S| triplets are 2,000 epochs. It gives no
-learning rate or regularization, so those not given here are chosen by short runs on validation data.
+10 factors, one negative and a random start. The paper's 200 iterations of 10|S| triplets are 2,000 epochs.
+It gives no learning rate or regularization, so those not given here are chosen on validation data.
 """
 
 import argparse
@@ -35,7 +35,7 @@ def choose_rates(options: argparse.Namespace, train: Dataset, folder: Path) -> d
     ]
 
     def score(rates: dict[str, Any]) -> float:
-        model = mpirank.BPR(**PAPER, **rates, epochs=max(1, options.epochs // 10))
+        model = mpirank.BPR(**PAPER, **rates, start="random", epochs=max(1, options.epochs // 10))
         ndcg = score_ours(model, validation, 10, folder).figures["ndcg@10"]
         tell(f"{in_words(rates)}: ndcg@10 {ndcg:.4f} on validation data")
         return ndcg
@@ -54,6 +54,7 @@ def experiment(options: argparse.Namespace, folder: Path) -> None:
     final = hold_out(read_likes(options, folder), "random")
     settings = PAPER | choose_rates(options, final.train, folder) | {"epochs": options.epochs}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    flags.append("--start=random")
     train, test = saved(final.train, folder / "train.h5"), saved(final.test, folder / "test.h5")
     runs = [("BPR", 1, "pair-blocks")] + [
         (f"{name}-{ranks}", ranks, schedule)

@@ -5,41 +5,57 @@ import pyarrow as pa
 import pytest
 
 import mpirank
-from mpirank.comm.threads import alone
+from mpirank.comm.threads import alone, on_threads
 from mpirank.data.dataset import Shape
 from mpirank.data.generator import generate
 from mpirank.methods.bpr import BPRSettings
 from mpirank.methods.bpr import defaults as bpr
+from mpirank.methods.bpr.probe import draws_to_beat_a_like
 from mpirank.methods.svd import SVDSettings
 from mpirank.methods.svd import defaults as svd
 from mpirank.settings import LogRecipe
+from tests.samples import dataset_of
 
 TINY, SMALL, SPARSE = Shape(100, 50, 1000), Shape(6000, 3500, 400_000), Shape(30_000, 41_000, 810_000)
 HUGE = Shape(10**7, 10**6, 10**9)
 
 
 @pytest.mark.parametrize(
-    ("shape", "expected"),
+    ("shape", "probed", "expected"),
     [
-        (TINY, (64, 200, 2, 0.05, 0.06)),
-        (SMALL, (64, 60, 8, 0.065, 0.027)),
-        (SPARSE, (128, 60, 29, 0.14, 0.021)),
-        (HUGE, (128, 24, 48, 0.15, 0.005)),
+        (TINY, 1, (64, 150, 4, 0.1, 0.06)),
+        (SMALL, 18, (64, 17, 14, 0.07, 0.024)),
+        (SPARSE, 66, (128, 12, 92, 0.061, 0.025)),
+        (HUGE, 1000, (128, 6, 160, 0.05, 0.004)),
     ],
 )
-def test_bpr_s_rules(shape, expected):
-    found = bpr.resolve(BPRSettings(), shape, ranks=2)
+def test_bpr_s_rules(shape, probed, expected):
+    found = bpr.resolve(BPRSettings(), shape, lambda: probed)
     assert (found.factors, found.epochs, found.negatives, found.learning_rate) == expected[:4]
-    assert found.regularizers() == expected[4:] * 3
+    assert (found.regularizers(), found.start) == (expected[4:] * 3, "svd")
 
 
-def test_bpr_s_epochs_fill_whole_cycles_only_where_that_costs_little():
-    assert [bpr.resolve(BPRSettings(), SMALL, ranks).epochs for ranks in (1, 8, 32, 128)] == [60, 64, 64, 60]
+def test_plain_bpr_from_random_vectors_runs_longer_shrinks_less_and_needs_no_probe():
+    found = bpr.resolve(BPRSettings(start="random", negatives=1), SMALL, probe=None)
+    assert (found.epochs, found.learning_rate, found.regularization) == (68, 0.11, 0.006)
 
 
 def test_bpr_keeps_what_is_given_and_shortens_a_warm_start():
-    found = bpr.resolve(BPRSettings(regularization=0.5, user_regularization=0), SMALL, 8, warm=True)
-    assert (found.regularizers(), found.epochs, found.learning_rate) == ((0, 0.5, 0.5), 15, 0.0325)
+    given = BPRSettings(regularization=0.5, user_regularization=0, start="svd")
+    found = bpr.resolve(given, SMALL, lambda: 18, warm=True)
+    assert (found.regularizers(), found.epochs, found.learning_rate) == ((0, 0.5, 0.5), 8, 0.035)
+    assert found.start == "random"
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize(("tastes", "least", "most"), [(1, 1.7, 2.3), (4, 6, 10), (20, 30, 60)])
+def test_the_probe_finds_how_many_tastes_divide_the_catalogue(tastes, least, most, ranks):
+    """A like is anywhere among its taste's items, so half of those outscore it."""
+    same_taste = np.arange(2000)[:, None] % tastes == np.arange(1000) % tastes
+    liked = same_taste & (np.random.default_rng(0).random(same_taste.shape) < 0.015 * tastes)
+    found = on_threads(ranks, lambda comm: draws_to_beat_a_like(comm, dataset_of(comm, liked * 1.0), seed=0))
+    assert least < found[0] < most
+    assert len(set(found)) == 1
 
 
 @pytest.mark.parametrize(

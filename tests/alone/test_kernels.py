@@ -1,3 +1,8 @@
+"""The compiled kernels against numpy. CI also runs this file compiled for AVX2 and for no CPU in particular."""
+
+import re
+
+import numba
 import numpy as np
 import pytest
 import scipy.sparse
@@ -9,10 +14,14 @@ from mpirank.data.hashing import random_keys, stream
 from mpirank.data.item_blocks import ItemBlocks
 from mpirank.data.share import Share
 from mpirank.ingest.assemble.matrices import pairs_of
+from mpirank.jit.cpu import target
 from mpirank.jit.draws import fill_normal
-from mpirank.jit.vectors import lanes_of, padded_zeros
-from mpirank.methods.bpr.sampler import Triplets, draw_triplets, make_buffers, plan_visits
-from mpirank.methods.bpr.update import STRANDS, Rates, put_hardest_first, update
+from mpirank.jit.rough import LABELS, LEVELS, WORD
+from mpirank.jit.vectors import lanes_of, load, padded_zeros
+from mpirank.methods.bpr import pool as pools
+from mpirank.methods.bpr.hardest import begin, harden, make_search
+from mpirank.methods.bpr.sampler import Stop, Triplets, draw_triplets, make_buffers, plan_visits
+from mpirank.methods.bpr.update import STRANDS, Rates, update
 from mpirank.methods.bpr.worker import Worker
 from mpirank.query.topk import Catalogue
 
@@ -24,43 +33,90 @@ def random_vectors(random, rows, factors):
 
 
 @pytest.mark.parametrize("factors", [1, 10, 64, 100])
-@pytest.mark.parametrize("negatives", [1, 5, 21])
-def test_the_kernel_equals_plain_numpy_steps(factors, negatives):
+def test_the_kernel_equals_plain_numpy_steps(factors):
     random, count = np.random.default_rng(factors), 203
     users, items = random_vectors(random, 9, factors), random_vectors(random, 60, factors)
-    columns = (
-        random.integers(9, size=count),
-        random.integers(20, size=count),
-        random.integers(20, 60, (count, negatives)),
-    )
+    rows = [random.integers(*ends, count, np.uint32) for ends in ((0, 9), (0, 20), (20, 60))]
+    triplets = Triplets(*rows, random.uniform(0.3, 3, count).astype(np.float32))
     rate, user_decay, positive_decay, negative_decay = 0.05, 0.1, 0.2, 0.3
 
     p, q, length = users.astype(float), items.astype(float), -(-count // STRANDS)
     for triplet in sorted(range(count), key=lambda index: index % length):
-        u, i, candidates = (column[triplet] for column in columns)
-        j = candidates[np.argmax(items[candidates] @ users[u])]  # by the vectors before the batch
-        pull = 1 - 1 / (1 + np.exp(-p[u] @ (q[i] - q[j])))
+        u, i, j, weight = (column[triplet] for column in triplets)
+        pull = weight * (1 - 1 / (1 + np.exp(-p[u] @ (q[i] - q[j]))))
         p[u], q[i], q[j] = (
             p[u] + rate * (pull * (q[i] - q[j]) - user_decay * p[u]),
             q[i] + rate * (pull * p[u] - positive_decay * q[i]),
             q[j] + rate * (-pull * p[u] - negative_decay * q[j]),
         )
 
-    rates = Rates(
-        *np.float32(
-            [rate, rate, *(1 - rate * decay for decay in (user_decay, positive_decay, negative_decay))]
-        )
+    kept = (1 - rate * decay for decay in (user_decay, positive_decay, negative_decay))
+    update(users, items, lanes_of(users), triplets, count, Rates(*np.float32([rate, rate, *kept])))
+    np.testing.assert_allclose(users, p, atol=5e-5)
+    np.testing.assert_allclose(items, q, atol=5e-5)
+
+
+@numba.njit
+def score_first_tile(pool, users, items, lanes, words, scores):
+    pools.fill(pool, items, lanes, 0, 1, np.uint64(0))
+    for user in range(len(users)):
+        pools.round_user(words, user, load(users, user, lanes))
+    pools.score_tile(pool, 0, words, np.arange(len(users)), lanes, scores)
+
+
+def rough_scores(users, items):
+    """The items in the order of their slots, and the users' labelled scores of them."""
+    pool, lanes = pools.make_pool(*items.shape), lanes_of(items)
+    words, scores = (
+        np.zeros((len(users), users.shape[1] // WORD), np.int32),
+        padded_zeros(len(users), len(items)),
     )
-    triplets = Triplets(*(column.astype(np.uint32) for column in columns))
-    put_hardest_first(users, items, lanes_of(users), triplets, count)
-    update(users, items, lanes_of(users), triplets, count, rates)
-    np.testing.assert_allclose(users, p, atol=3e-5)
-    np.testing.assert_allclose(items, q, atol=3e-5)
+    score_first_tile(pool, users, items, lanes, words, scores)
+    return items[pool.positions[: len(items)]], scores
 
 
-@pytest.mark.parametrize(("negatives", "least", "most"), [(1, 0, 0.3), (128, 0.99, 1)])
+@pytest.mark.parametrize("factors", [1, 100])
+def test_rough_scores_are_those_of_the_rounded_vectors(factors):
+    random = np.random.default_rng(factors)
+    users, items = (
+        random_vectors(random, pools.TOGETHER, factors),
+        random_vectors(random, pools.TILE, factors),
+    )
+    users[0, :factors], items[0, :factors], items[1, :factors], items[2] = (
+        1,
+        1,
+        -1,
+        0,
+    )  # the largest sums, and none
+    items, scores = rough_scores(users, items)
+
+    def rounded(vectors):
+        units = np.maximum(np.abs(vectors).max(axis=1, keepdims=True), 1e-30) / LEVELS
+        return np.rint(vectors / units), units
+
+    (of_users, _), (of_items, units) = rounded(users), rounded(items)
+    np.testing.assert_allclose(scores, of_users @ (of_items * units).T, rtol=LABELS / 2**23, atol=1e-30)
+    assert (scores.view(np.int32) % LABELS == np.arange(pools.TILE)).all()
+
+
+@pytest.mark.skipif("avx2" not in target()[1], reason="reads the assembly of a CPU with AVX2")
+def test_scoring_and_steps_are_vector_code():
+    vectors = random_vectors(np.random.default_rng(0), pools.TILE, 16)
+    rough_scores(vectors[: pools.TOGETHER], vectors)
+    triplets = Triplets(*np.zeros((3, 1), np.uint32), np.ones(1, np.float32))
+    steps = numba.njit(update.py_func)  # a kernel from the cache has no assembly to show
+    steps(vectors, vectors, lanes_of(vectors), triplets, 0, Rates(*np.ones(5, np.float32)))
+    for kernel, instruction in (score_first_tile, "vpdpbusd|vpmaddubsw"), (steps, r"vfn?m(add|sub)\d+ps"):
+        for assembly in kernel.inspect_asm().values():
+            assert len(re.findall(rf"({instruction})\s.*%[yz]mm", assembly)) >= 3
+
+
+@pytest.mark.parametrize(("negatives", "least", "most"), [(1, 0, 0.3), (128, 0.96, 1)])
 def test_a_worker_trains_against_the_item_that_numpy_finds_hardest(negatives, least, most):
-    """Each user has one like, and items stay still. So a user's step shows which item it was taken against."""
+    """Each user has one like, and items stay still. So a user's step shows which item it was taken against.
+
+    Rounding to 8 bits may swap two items that nearly tie.
+    """
     random, count = np.random.default_rng(0), 400
     users, held = random_vectors(random, count, 16), random_vectors(random, 16, 16)
     liked, item_blocks = np.arange(count) % 16, ItemBlocks(np.ones(16, np.int32), 2)
@@ -76,59 +132,95 @@ def test_a_worker_trains_against_the_item_that_numpy_finds_hardest(negatives, le
     assert least <= agrees.mean() <= most
 
 
-def drawn(liked, crosses, negatives, passes):
-    """The users, positives and candidates of some stops. Block 0 has the even items, block 1 the odd ones."""
-    pairs, items = pairs_of(scipy.sparse.csr_array(liked)), np.arange(liked.shape[1])
+@numba.njit
+def hardened(*arguments):
+    harden(*arguments)
+
+
+def drawn(liked, crosses, negatives, passes, item_scores=0):
+    """The users, positives, negatives and weights of some stops, where a pair weighs its entry of `liked`.
+
+    Block 0 has the even items, block 1 the odd ones. All users give the items the same scores.
+    """
+    pairs, items = pairs_of(scipy.sparse.csr_array(liked, dtype=np.float32)), np.arange(liked.shape[1])
     item_blocks = ItemBlocks(np.ones(len(items), np.int32), 2)
-    item_blocks.slots[:] = items % 2 * item_blocks.size + items // 2
-    item_blocks.sizes[:] = np.bincount(items % 2)
-    blocked, visits = BlockedPairs(pairs, item_blocks), np.empty((len(liked), 5), np.uint32)
-    triplets, scratch = make_buffers(item_blocks.size, liked.sum(axis=1).max(), negatives)
-    batches = []
+    size = item_blocks.size
+    item_blocks.slots[:], item_blocks.sizes[:] = items % 2 * size + items // 2, np.bincount(items % 2)
+    blocked = BlockedPairs(pairs, item_blocks, pairs.values_or_ones())
+    stop = Stop(blocked[0], blocked[1], blocked.weights(0), blocked.weights(1), size, crosses)
+    users, held = padded_zeros(len(liked), 1), padded_zeros(2 * size, 1)
+    users[:, 0], held[item_blocks.slots, 0] = 1, item_scores
+    visits, (triplets, scratch) = (
+        np.empty((len(liked), 5), np.uint32),
+        make_buffers(size, pairs.counts().max()),
+    )
+    search, batches = make_search(negatives, size, users.shape[1], len(triplets.users)), []
     for seed in range(passes):
         scratch.state[0] = stream(seed)
-        waiting = visits[: plan_visits(blocked[0], blocked[1], item_blocks.size, scratch, visits)]
+        begin(search, stop, stream(seed))
+        waiting = visits[: plan_visits(stop, scratch, visits)]
         while len(waiting):
-            used, count = draw_triplets(
-                blocked[0], blocked[1], item_blocks.size, crosses, waiting, scratch, triplets
-            )
+            used, count = draw_triplets(stop, waiting, scratch, triplets)
+            if negatives > 1:
+                batch = waiting[:used], triplets.negatives[:count]
+                hardened(search, stop, users, held, lanes_of(users), *batch, scratch.state)
             batches.append([column[:count].astype(int) for column in triplets])
             waiting = waiting[used:]
-    users, *rows = map(np.concatenate, zip(*batches, strict=True))
-    return users, *(row % item_blocks.size * 2 + row // item_blocks.size for row in rows)
+    users, *rows, weights = map(np.concatenate, zip(*batches, strict=True))
+    return users, *(row % size * 2 + row // size for row in rows), weights
 
 
 @pytest.mark.parametrize("crosses", [True, False])
 @pytest.mark.parametrize("negatives", [1, 12])
 @pytest.mark.parametrize("density", [0.15, 0.8])
-def test_negatives_are_uniform_over_the_right_block_s_unliked_items(crosses, negatives, density):
+def test_negatives_that_tie_are_uniform_over_the_right_block_s_unliked_items(crosses, negatives, density):
     liked = np.random.default_rng(0).random((3, 41)) < density
-    users, positives, candidates = drawn(liked, crosses, negatives, passes=1500)
+    users, positives, found, _ = drawn(liked, crosses, negatives, passes=1500)
     np.testing.assert_array_equal(np.bincount(users * 41 + positives, minlength=123), 1500 * liked.ravel())
-    assert not liked[users[:, None], candidates].any()
-    assert ((candidates % 2 != positives[:, None] % 2) == crosses).all()
-    for user, block, place in np.ndindex(3, 2, 2):
-        # One triplet from each stop, since those of one stop share a pool of draws.
+    assert not liked[users, found].any()
+    assert ((found % 2 != positives % 2) == crosses).all()
+    for user, block in np.ndindex(3, 2):
+        # One triplet from each stop, since those of one stop share a pool.
         positive = np.flatnonzero(liked[user] & (np.arange(41) % 2 == block))[0]
-        counts = np.bincount(candidates[(users == user) & (positives == positive), -place], minlength=41)
-        assert (
-            scipy.stats.chisquare(counts[~liked[user] & ((np.arange(41) % 2 != block) == crosses)]).pvalue
-            > 1e-4
-        )
+        counts = np.bincount(found[(users == user) & (positives == positive)], minlength=41)
+        allowed = ~liked[user] & ((np.arange(41) % 2 != block) == crosses)
+        assert scipy.stats.chisquare(counts[allowed]).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("negatives", [3, 20])
+@pytest.mark.parametrize(("users", "items", "likes"), [(600, 1001, 4), (60, 3000, 90), (150, 40_001, 30)])
+def test_a_hard_negative_ranks_as_the_best_of_so_many_draws(negatives, users, items, likes):
+    """Of n uniform draws, the best has 1 / (n + 1) of the items above it. The last shape overflows a pool."""
+    random = np.random.default_rng(0)
+    liked, above = np.zeros((users, items), bool), random.permutation(items) / items
+    liked[np.arange(users)[:, None], random.integers(items, size=(users, likes))] = True
+    who, _, found, _ = drawn(liked, True, negatives, passes=50, item_scores=-np.log(1e-3 + above))
+    assert not liked[who, found].any()
+    assert above[found].mean() == pytest.approx(1 / (negatives + 1), rel=0.08)
+    assert np.isin(np.flatnonzero(above < 0.01), found).mean() > 0.95
+
+
+@pytest.mark.parametrize("density", [0.1, 0.8])
+def test_a_pair_s_weight_stays_with_it(density):
+    random = np.random.default_rng(0)
+    liked = (random.random((50, 30)) < density) * random.integers(1, 100, (50, 30))
+    liked[0, ::2] = 7  # so that this user's other pairs are skipped
+    users, positives, _, weights = drawn(liked, True, 1, passes=1)
+    np.testing.assert_array_equal(weights, liked[users, positives])
 
 
 @pytest.mark.parametrize("negatives", [1, 4])
 def test_users_who_like_nearly_all_or_all_of_a_block(negatives):
     liked = np.ones((3, 20), bool)
     liked[0, 6], liked[1, 1::2], liked[1, 3] = False, False, True  # user 2 likes everything
-    users, positives, candidates = drawn(liked, True, negatives, passes=1)
-    assert (sorted(positives[users == 0]), set(candidates[users == 0].flat)) == (list(range(1, 20, 2)), {6})
+    users, positives, found, _ = drawn(liked, True, negatives, passes=1)
+    assert (sorted(positives[users == 0]), set(found[users == 0])) == (list(range(1, 20, 2)), {6})
     assert sorted(positives[users == 1]) == list(range(0, 20, 2))
     assert 2 not in users
 
 
 def test_users_come_in_random_order_with_their_two_blocks_mixed():
-    users, positives, _ = drawn(np.random.default_rng(0).random((300, 100)) < 0.3, True, 1, passes=1)
+    users, positives, *_ = drawn(np.random.default_rng(0).random((300, 100)) < 0.3, True, 1, passes=1)
     assert np.count_nonzero(np.diff(users)) == 299
     assert abs(np.corrcoef(users, np.arange(len(users)))[0, 1]) < 0.2
     assert (np.diff(positives % 2) != 0).mean() > 0.45
@@ -136,9 +228,9 @@ def test_users_come_in_random_order_with_their_two_blocks_mixed():
 
 def test_liked_items_are_never_drawn_after_the_stamps_wrap_around():
     liked = np.arange(12) == np.random.default_rng(0).integers(12, size=(140_000, 1))
-    users, _, candidates = drawn(liked, False, 1, passes=1)
+    users, _, found, _ = drawn(liked, False, 1, passes=1)
     assert len(users) == len(liked)
-    assert not liked[users[:, None], candidates].any()
+    assert not liked[users, found].any()
 
 
 def test_random_rows_are_normal_and_uncorrelated():

@@ -27,6 +27,8 @@ class BPRSettings(Settings):
     user_regularization: float | None = _regularization_of("the user's vector")
     positive_regularization: float | None = _regularization_of("the liked item's")
     negative_regularization: float | None = _regularization_of("the other item's")
+    start: str | None = setting(None, ("svd", "random"), "What the vectors start from.  [default: svd]")
+    use_values: bool = setting(False, bool, "Rank a user's pairs of higher value above those of lower.")
     schedule: str = setting(
         "pair-blocks", ("pair-blocks", "same-block"), "Where negatives come from; same-block is DSGD."
     )
@@ -37,17 +39,18 @@ METHOD = Method(
     settings=BPRSettings,
     estimator="BPR",
     trainer_path=f"{__name__}.trainer:BPRTrainer",
+    columns=lambda bpr: ["values"] * bpr.use_values,
     step="epoch",
     refinable=True,
     search={
         "regularization": Range(-9, 9, 6),
         "factors": Range(-2, 2, 1, stride=1, most=512),  # every new width costs a compilation
-        "negatives": Range(-6, 5, 2, most=256),
+        "negatives": Range(-6, 5, 2, most=512),
         "epochs": Range(-2, 6, 2),
         "learning_rate": Range(-8, 5, 4),
     },
     cost=lambda bpr, shape: (
-        shape.pairs * bpr.epochs * (12 + 3.5 * bpr.negatives) * (bpr.factors + VECTOR_OVERHEAD)
+        shape.pairs * bpr.epochs * (12 + 0.25 * bpr.negatives) * (bpr.factors + VECTOR_OVERHEAD)
     ),
     curves={
         "loss": Curve("Training loss", "Harder negatives raise it, so it does not rank models.", "epoch")

@@ -10,59 +10,66 @@ import numpy as np
 
 from mpirank.data.blocks import NO_MORE_USERS, Block
 from mpirank.jit.compiling import inlined, kernel
-from mpirank.jit.draws import advance, below
+from mpirank.jit.draws import advance, below, mixed
 from mpirank.jit.vectors import choose, prefetch_entry
 
-_BATCH_CANDIDATES = 2**12  # so that a batch stays in the nearest caches
+_BATCH = 2**12  # triplets, so that a batch stays in the nearest caches
 _VISITS_AHEAD = 6
 _LAST_STAMP = 2**16 - 1
 
-# Most hard-negative candidates come from a pool of recent uniform draws, each of which serves about this
-# many triplets. Their vectors are then in cache, where scoring is several times faster.
-_POOL_REUSE = 8
-_POOL_SIZE = 1024  # 256 cost 1 to 2% of NDCG, and 8192 gained nothing
+
+class Portion(NamedTuple):
+    """One of some random parts of the users. Those with one key make up all the users."""
+
+    part: int
+    parts: int
+    key: np.uint64
+
+
+EVERYONE = Portion(0, 1, np.uint64(0))
+
+
+class Stop(NamedTuple):
+    """A rank's pairs in the two blocks that it holds at a stop on the ring."""
+
+    first: Block
+    second: Block
+    first_weights: np.ndarray  # of the block's pairs; empty where all weigh 1
+    second_weights: np.ndarray
+    second_row: int
+    crosses: bool  # whether a negative comes from the other block than its positive
+    portion: Portion = EVERYONE
 
 
 class Triplets(NamedTuple):
     users: np.ndarray
     positives: np.ndarray
-    candidates: np.ndarray  # a row of negatives for each triplet
+    negatives: np.ndarray
+    weights: np.ndarray
 
 
 class Scratch(NamedTuple):
-    state: np.ndarray  # the random state, the last stamp, and each pool's newest entry
+    state: np.ndarray  # the random state and the last stamp
     stamps: np.ndarray  # for each row, the stamp of the last visit whose user likes it
-    pools: np.ndarray  # for each block, a ring of drawn rows; its length is a power of 2
     unliked: np.ndarray  # room for the rows that a user does not like
 
 
-def make_buffers(block_size: int, most_pairs_of_a_user: int, negatives: int) -> tuple[Triplets, Scratch]:
-    room = _BATCH_CANDIDATES + min(most_pairs_of_a_user, 2 * block_size)
-    users, positives = np.zeros((2, room), np.uint32)
-    pooled = max(min(_POOL_SIZE, 4 * block_size), 4 * negatives) if negatives > 1 else 1
-    pools = np.zeros((2, 1 << (pooled - 1).bit_length()), np.uint32)
+def make_buffers(block_size: int, most_pairs_of_a_user: int) -> tuple[Triplets, Scratch]:
+    room = _BATCH + min(most_pairs_of_a_user, 2 * block_size)
+    users, positives, negatives = np.zeros((3, room), np.uint32)
     stamps, unliked = np.zeros(2 * block_size, np.uint16), np.empty(2 * block_size, np.uint32)
-    triplets = Triplets(users, positives, np.zeros((room, negatives), np.uint32))
-    return triplets, Scratch(np.zeros(4, np.uint64), stamps, pools, unliked)
-
-
-@inlined
-def fresh_candidates(negatives: int) -> int:
-    """How many of a triplet's candidates are new draws. They come first; the rest are from the pool."""
-    return (negatives + _POOL_REUSE - 1) // _POOL_REUSE
+    triplets = Triplets(users, positives, negatives, np.ones(room, np.float32))
+    return triplets, Scratch(np.zeros(2, np.uint64), stamps, unliked)
 
 
 @kernel
-def plan_visits(first: Block, second: Block, second_row: int, scratch: Scratch, visits: np.ndarray) -> Any:
-    """Fill the pools, and list in random order the users with a pair in either block. Gives their number.
+def plan_visits(stop: Stop, scratch: Scratch, visits: np.ndarray) -> Any:
+    """List in random order the portion's users that have a pair in either block. Gives their number.
 
     A visit is a user, then the start and the count of their pairs in each block.
     """
-    state = scratch.state[0]
-    for side in range(2):
-        for entry in range(scratch.pools.shape[1]):
-            state = advance(state)
-            scratch.pools[side, entry] = side * second_row + below(state, second.size if side else first.size)
+    first, second, state = stop.first, stop.second, scratch.state[0]
+    part, parts, key = stop.portion
     count, left, right = np.uint32(0), np.uint32(0), np.uint32(0)
     while True:
         user = choose(first.users[left] < second.users[right], first.users[left], second.users[right])
@@ -70,6 +77,9 @@ def plan_visits(first: Block, second: Block, second_row: int, scratch: Scratch, 
             break
         next_left = np.uint32(left + (first.users[left] == user))
         next_right = np.uint32(right + (second.users[right] == user))
+        if parts > 1 and below(mixed(key + user), parts) != part:
+            left, right = next_left, next_right
+            continue
         state = advance(state)
         place = below(state, count + 1)
         for field in range(5):
@@ -101,51 +111,25 @@ def _list_unliked(scratch: Scratch, stamp: Any, base: int, size: int) -> None:
 
 @inlined
 def _draw_unliked(stamps: np.ndarray, stamp: Any, base: int, size: int, state: Any) -> tuple[Any, Any]:
-    """Starts with the draw that `state` stands for."""
-    row = np.uint32(base + below(state, size))
-    while stamps[row] == stamp:
+    while True:
         state = advance(state)
         row = np.uint32(base + below(state, size))
-    return row, state
-
-
-@inlined
-def _draw_pooled(
-    scratch: Scratch, stamp: Any, base: int, size: int, state: Any, candidates: np.ndarray
-) -> Any:
-    side, mask = np.uint32(base > 0), np.uint32(scratch.pools.shape[1] - 1)
-    fresh, newest = fresh_candidates(len(candidates)), np.uint32(scratch.state[2 + side])
-    for candidate in range(fresh):
-        state, newest = advance(state), np.uint32(newest + 1)
-        # The pool gets the draw even if this user rejects it, or it would be short of popular items.
-        scratch.pools[side, newest & mask] = base + below(state, size)
-        candidates[candidate], state = _draw_unliked(scratch.stamps, stamp, base, size, state)
-    scratch.state[2 + side], state, stand_in = newest, advance(state), candidates[0]
-    entry = below(state, mask + 1)
-    for candidate in range(fresh, len(candidates)):
-        pooled = scratch.pools[side, np.uint32(entry + candidate) & mask]
-        candidates[np.uint32(candidate)] = choose(scratch.stamps[pooled] == stamp, stand_in, pooled)
-    return state
+        if stamps[row] != stamp:
+            return row, state
 
 
 @kernel
-def draw_triplets(
-    first: Block,
-    second: Block,
-    second_row: int,
-    crosses: bool,
-    visits: np.ndarray,
-    scratch: Scratch,
-    triplets: Triplets,
-) -> tuple[int, int]:
-    """Fill a batch from the first visits. Gives the visits used and the triplets drawn.
+def draw_triplets(stop: Stop, visits: np.ndarray, scratch: Scratch, triplets: Triplets) -> tuple[int, int]:
+    """Fill a batch from the first visits, with uniform negatives. Gives the visits used and the triplets drawn.
 
     Each pair is a positive once, unless its user likes the whole block that the negative must come from.
     """
-    users, positives, candidates = triplets
-    state, stamp, negatives = scratch.state[0], np.uint16(scratch.state[1]), candidates.shape[1]
+    first, second, first_weights, second_weights, second_row, crosses, _ = stop
+    users, positives, negatives, weights = triplets
+    state, stamp = scratch.state[0], np.uint16(scratch.state[1])
+    weighted = len(first_weights) + len(second_weights) > 0
     drawn = visit = 0
-    while visit < len(visits) and drawn < max(_BATCH_CANDIDATES // negatives, 256):
+    while visit < len(visits) and drawn < _BATCH:
         ahead = min(visit + _VISITS_AHEAD, len(visits) - 1)
         prefetch_entry(first.positions, visits[ahead, 1])
         prefetch_entry(second.positions, visits[ahead, 3])
@@ -156,15 +140,17 @@ def draw_triplets(
         # Shuffle the positives of both blocks together as they are copied.
         count = first_count + second_count
         for pair in range(count):
-            if pair < first_count:
-                row = first.positions[np.uint32(first_start + pair)]
-            else:
-                row = np.uint32(second_row + second.positions[np.uint32(second_start + pair - first_count)])
+            in_first = pair < first_count
+            at = np.uint32(first_start + pair if in_first else second_start + pair - first_count)
+            row = first.positions[at] if in_first else np.uint32(second_row + second.positions[at])
             scratch.stamps[row] = stamp
             state = advance(state)
-            place = np.uint32(drawn + below(state, pair + 1))
-            positives[np.uint32(drawn + pair)] = positives[place]
+            last, place = np.uint32(drawn + pair), np.uint32(drawn + below(state, pair + 1))
+            positives[last] = positives[place]
             positives[place] = row
+            if weighted:
+                weights[last] = weights[place]
+                weights[place] = first_weights[at] if in_first else second_weights[at]
 
         # Rejection would be slow, or endless, for a user who likes most of a block.
         crowded = 2 * first_count >= first.size or 2 * second_count >= second.size
@@ -180,15 +166,12 @@ def draw_triplets(
                 size -= second_count if in_second else first_count
                 if size == 0:
                     continue
-                for candidate in range(negatives):
-                    state = advance(state)
-                    candidates[triplet, candidate] = scratch.unliked[base + below(state, size)]
-            elif negatives == 1:
                 state = advance(state)
-                candidates[triplet, 0], state = _draw_unliked(scratch.stamps, stamp, base, size, state)
+                negatives[triplet] = scratch.unliked[base + below(state, size)]
+                positives[triplet], weights[triplet] = positive, weights[np.uint32(pair)]
             else:
-                state = _draw_pooled(scratch, stamp, base, size, state, candidates[triplet])
-            users[triplet], positives[triplet] = user, positive
+                negatives[triplet], state = _draw_unliked(scratch.stamps, stamp, base, size, state)
+            users[triplet] = user
             drawn += 1
     scratch.state[0], scratch.state[1] = state, stamp
     return visit, drawn

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpirank.jit.compiling import inlined, kernel
-from mpirank.jit.vectors import Lanes, choose, dot, load, prefetch_row, store
-from mpirank.methods.bpr.sampler import Triplets, fresh_candidates
+from mpirank.jit.vectors import Lanes, dot, load, prefetch_row, store
+from mpirank.methods.bpr.sampler import Triplets
 
 # A user's steps each wait for the one before. Working through several parts of the batch in turn gives the
 # CPU independent steps to overlap.
@@ -42,30 +42,6 @@ def _pull(margin: Any) -> Any:
 
 
 @kernel
-def put_hardest_first(
-    user_vectors: np.ndarray, item_vectors: np.ndarray, lanes: Lanes, triplets: Triplets, count: int
-) -> None:
-    """Move each triplet's highest-scoring candidate to its first place.
-
-    Done for a whole batch before its steps, so that no score has to wait for a step.
-    """
-    users, _, candidates = triplets
-    for triplet in range(count):
-        ahead = np.uint32(min(triplet + _AHEAD, count - 1))
-        prefetch_row(user_vectors, users[ahead], lanes)
-        for candidate in range(fresh_candidates(candidates.shape[1])):
-            prefetch_row(item_vectors, candidates[ahead, candidate], lanes)
-        user = load(user_vectors, users[triplet], lanes)
-        hardest, highest = candidates[triplet, 0], np.float32(-np.inf)
-        for candidate in range(candidates.shape[1]):
-            row = candidates[triplet, candidate]
-            score = dot(user, load(item_vectors, row, lanes))
-            hardest = choose(score > highest, row, hardest)
-            highest = score if score > highest else highest
-        candidates[triplet, 0] = hardest
-
-
-@kernel
 def update(
     user_vectors: np.ndarray,
     item_vectors: np.ndarray,
@@ -74,12 +50,12 @@ def update(
     count: int,
     rates: Rates,
 ) -> tuple[float, int]:
-    """Train on the first `count` triplets, each against its first candidate, one step after another.
+    """Train on the first `count` triplets, one step after another.
 
     With a strand's length L = ceil(count / STRANDS), the order is 0, L, 2L, ..., 1, L + 1, 2L + 1, ...
     Gives the summed loss of a sample of them, and the sample's size.
     """
-    users, positives, candidates = triplets
+    users, positives, negatives, weights = triplets
     length = -(-count // STRANDS)
     loss, sampled = 0.0, 0
     for turn in range(length):
@@ -87,15 +63,17 @@ def update(
             triplet, ahead = np.uint32(index), np.uint32(min(index + _AHEAD, count - 1))
             prefetch_row(user_vectors, users[ahead], lanes)
             prefetch_row(item_vectors, positives[ahead], lanes)
-            prefetch_row(item_vectors, candidates[ahead, 0], lanes)
+            prefetch_row(item_vectors, negatives[ahead], lanes)
 
-            user_row, positive_row, negative_row = users[triplet], positives[triplet], candidates[triplet, 0]
+            user_row, positive_row, negative_row = users[triplet], positives[triplet], negatives[triplet]
             user = load(user_vectors, user_row, lanes)
-            positive = load(item_vectors, positive_row, lanes)
-            negative = load(item_vectors, negative_row, lanes)
+            positive, negative = (
+                load(item_vectors, positive_row, lanes),
+                load(item_vectors, negative_row, lanes),
+            )
             difference = positive - negative
             margin = dot(user, difference)
-            pull = _pull(margin)
+            pull = weights[triplet] * _pull(margin)
             store(user_vectors, user_row, rates.user_kept * user + pull * rates.user_step * difference)
             push = pull * rates.item_step * user
             store(item_vectors, positive_row, rates.positive_kept * positive + push)

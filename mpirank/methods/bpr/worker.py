@@ -3,44 +3,67 @@
 import numpy as np
 
 from mpirank.data import Pairs
-from mpirank.data.blocks import Block, BlockedPairs
+from mpirank.data.blocks import BlockedPairs
 from mpirank.data.item_blocks import ItemBlocks
 from mpirank.jit.compiling import kernel
 from mpirank.jit.vectors import Lanes, lanes_of
-from mpirank.methods.bpr.sampler import Scratch, Triplets, draw_triplets, make_buffers, plan_visits
-from mpirank.methods.bpr.update import Rates, put_hardest_first, update
+from mpirank.methods.bpr.hardest import Search, begin, harden, make_search
+from mpirank.methods.bpr.sampler import (
+    EVERYONE,
+    Portion,
+    Scratch,
+    Stop,
+    Triplets,
+    draw_triplets,
+    make_buffers,
+    plan_visits,
+)
+from mpirank.methods.bpr.update import Rates, update
 
 
 class Worker:
     def __init__(
-        self, pairs: Pairs, item_blocks: ItemBlocks, user_vectors: np.ndarray, negatives: int
+        self,
+        pairs: Pairs,
+        item_blocks: ItemBlocks,
+        user_vectors: np.ndarray,
+        negatives: int,
+        weights: np.ndarray | None = None,
     ) -> None:
-        self.user_vectors = user_vectors
-        blocked = BlockedPairs(pairs, item_blocks)
-        self._blocks = [blocked[block] for block in range(item_blocks.blocks)]
-        self._lanes = lanes_of(user_vectors)
+        """`weights` has a number for each pair, by which its steps are multiplied."""
+        self.user_vectors, self._lanes = user_vectors, lanes_of(user_vectors)
+        blocked = BlockedPairs(pairs, item_blocks, weights)
+        self._blocks = [(blocked[block], blocked.weights(block)) for block in range(item_blocks.blocks)]
         self._visits = np.empty((pairs.user_count, 5), np.uint32)
-        most_pairs = pairs.counts().max(initial=0)
-        self._triplets, self._scratch = make_buffers(item_blocks.size, most_pairs, negatives)
+        self._triplets, self._scratch = make_buffers(item_blocks.size, pairs.counts().max(initial=0))
+        self._search = make_search(
+            negatives, item_blocks.size, user_vectors.shape[1], len(self._triplets.users)
+        )
 
     def train(
-        self, blocks: tuple[int, int], held: np.ndarray, crosses: bool, rates: Rates, state: np.uint64
+        self,
+        blocks: tuple[int, int],
+        held: np.ndarray,
+        crosses: bool,
+        rates: Rates,
+        state: np.uint64,
+        portion: Portion = EVERYONE,
     ) -> tuple[float, int, int]:
         """One stop on the ring. `held` has the rows of the first block, then those of the second.
 
         Gives the summed loss of a sample, the sample's size, and the number of triplets.
         """
-        self._scratch.state[0], self._scratch.state[2:] = state, 0
-        first, second = self._blocks[blocks[0]], self._blocks[blocks[1]]
-        buffers = self._visits, self._scratch, self._triplets
-        return _train(first, second, crosses, self.user_vectors, held, self._lanes, rates, *buffers)
+        (first, first_weights), (second, second_weights) = self._blocks[blocks[0]], self._blocks[blocks[1]]
+        stop = Stop(first, second, first_weights, second_weights, len(held) // 2, crosses, portion)
+        self._scratch.state[0] = state
+        begin(self._search, stop, state)
+        buffers = self._visits, self._scratch, self._triplets, self._search
+        return _train(stop, self.user_vectors, held, self._lanes, rates, *buffers)
 
 
 @kernel
 def _train(
-    first: Block,
-    second: Block,
-    crosses: bool,
+    stop: Stop,
     user_vectors: np.ndarray,
     held: np.ndarray,
     lanes: Lanes,
@@ -48,14 +71,23 @@ def _train(
     visits: np.ndarray,
     scratch: Scratch,
     triplets: Triplets,
+    search: Search,
 ) -> tuple[float, int, int]:
-    second_row = len(held) // 2
-    visits = visits[: plan_visits(first, second, second_row, scratch, visits)]
+    visits = visits[: plan_visits(stop, scratch, visits)]
     loss, sampled, trained = 0.0, 0, 0
     while len(visits):
-        used, count = draw_triplets(first, second, second_row, crosses, visits, scratch, triplets)
-        if triplets.candidates.shape[1] > 1:
-            put_hardest_first(user_vectors, held, lanes, triplets, count)
+        used, count = draw_triplets(stop, visits, scratch, triplets)
+        if search.negatives > 1:
+            harden(
+                search,
+                stop,
+                user_vectors,
+                held,
+                lanes,
+                visits[:used],
+                triplets.negatives[:count],
+                scratch.state,
+            )
         batch_loss, batch_sampled = update(user_vectors, held, lanes, triplets, count, rates)
         visits, trained = visits[used:], trained + count
         loss, sampled = loss + batch_loss, sampled + batch_sampled
