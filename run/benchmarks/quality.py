@@ -1,7 +1,9 @@
-"""The quality of the default settings on MovieLens-1M and Gowalla. Prints the tables of docs/quality.md."""
+"""The quality of the default settings on real data. Prints the tables of docs/quality.md."""
 
+import gzip
 import json
 import statistics
+from pathlib import Path
 
 import harness
 import numpy as np
@@ -20,17 +22,21 @@ def _gain(new: float, old: float) -> str:
     return f"{new / old - 1:+.1%}"
 
 
+def _lines(path: Path) -> list[bytes]:
+    return (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).splitlines()
+
+
 def defaults(bench: Bench) -> None:
     metrics = ["ndcg@10", "recall@20", "ndcg@20", "ndcg@100"]
-    table("Default settings", "data", "method", *metrics, "training seconds")
+    table("Default settings", "data", "method", *metrics)
     for name in NAMES:
         train, test = bench.split(name)
         for method in "popular", "svd", "bpr":
-            seconds = bench.train(method, train)["train_seconds"]
+            bench.train(method, train)
             figures = json.loads(
                 harness.mpirank("evaluate", bench.model, test, "--json", "-k10", "-k20", "-k100")
             )
-            row(name, method, *(f"{figures[metric]:.4f}" for metric in metrics), f"{seconds:.2f}")
+            row(name, method, *(f"{figures[metric]:.4f}" for metric in metrics))
 
 
 def _across_ranks(bench: Bench, name: str, metric: str, cases: list[tuple[int, str]], seeds: range) -> None:
@@ -57,12 +63,23 @@ def _across_ranks(bench: Bench, name: str, metric: str, cases: list[tuple[int, s
 
 
 def ranks(bench: Bench) -> None:
-    cases = [*((ranks, "pair-blocks") for ranks in (1, 2, 8, 32)), (8, "same-block"), (32, "same-block")]
-    _across_ranks(bench, "MovieLens-1M", "ndcg@10", cases, SEEDS)
+    cases = [*((ranks, "pair-blocks") for ranks in (1, 8, 32)), (8, "same-block"), (32, "same-block")]
+    _across_ranks(bench, "MovieLens-1M", "ndcg@20", cases, SEEDS)
+    for name in "Gowalla", "Yelp2018", "Decks":
+        _across_ranks(bench, name, "ndcg@20", cases[:3], range(1))
 
 
-def many_ranks(bench: Bench) -> None:
-    _across_ranks(bench, "Gowalla", "recall@20", [(1, "pair-blocks"), (128, "pair-blocks")], range(1))
+def values(bench: Bench) -> None:
+    """Every rating is a like here, as every view of a shop's would be."""
+    table("All of MovieLens-1M's ratings, NDCG@20", "`--use-values`", "all", "4 and up", "5")
+    users, items, stars = np.array(
+        [line.split(b"::")[:3] for line in _lines(next(bench.data.glob("ml-1m/ratings.dat*")))], int
+    ).T
+    train, test = holding_out(scipy.sparse.csr_matrix((stars, (users, items))), 0.2)
+    for use_values in False, True:
+        model = mpirank.BPR(use_values=use_values).fit(train, ranks=CORES)
+        scores = (model.evaluate(test >= least, 20)["ndcg@20"] for least in (1, 4, 5))
+        row("on" if use_values else "off", *(f"{score:.4f}" for score in scores))
 
 
 def singular_values(bench: Bench) -> None:
@@ -155,6 +172,4 @@ def _ndcg_given(model: mpirank.BPR, seen, test) -> float:
 
 
 if __name__ == "__main__":
-    harness.main(
-        [defaults, ranks, many_ranks, singular_values, pmi_against_pure, fold_in, warm_start], __doc__
-    )
+    harness.main([defaults, ranks, values, singular_values, pmi_against_pure, fold_in, warm_start], __doc__)
