@@ -15,7 +15,6 @@ from mpirank.ingest.assemble.matrices import pairs_of
 from mpirank.methods.svd.pmi import pmi
 
 NAMES = ["MovieLens-1M", "Gowalla"]
-SEEDS = range(3)
 
 
 def _gain(new: float, old: float) -> str:
@@ -64,7 +63,7 @@ def _across_ranks(bench: Bench, name: str, metric: str, cases: list[tuple[int, s
 
 def ranks(bench: Bench) -> None:
     cases = [*((ranks, "pair-blocks") for ranks in (1, 8, 32)), (8, "same-block"), (32, "same-block")]
-    _across_ranks(bench, "MovieLens-1M", "ndcg@20", cases, SEEDS)
+    _across_ranks(bench, "MovieLens-1M", "ndcg@20", cases, range(1))
     for name in "Gowalla", "Yelp2018", "Decks":
         _across_ranks(bench, name, "ndcg@20", cases[:3], range(1))
 
