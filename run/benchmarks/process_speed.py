@@ -52,7 +52,7 @@ def memory(bench: Bench) -> None:
     for name in "20M", "20M, 1M items", "50M":
         path, flags = (
             bench.prepared(name),
-            ["--factors", FACTORS, "--epochs", 2, "--negatives", 1, "-n", CORES],
+            ["--factors", FACTORS, "--epochs", 2, "--negatives", 1, "--start", "random", "-n", CORES],
         )
         peaks = whole_process([*MPIRANK, "train", "bpr", path, "-o", bench.model, *flags])[1]
         ours = sum(sorted(peaks)[-CORES:])  # the others are the launcher's

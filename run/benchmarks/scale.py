@@ -5,6 +5,8 @@ import statistics
 import harness
 from harness import CORES, MPIRANK, Bench, mpirank, row, table, whole_process
 
+from mpirank.methods.bpr.strata import Schedule
+
 FACTORS = 64
 ROW_BYTES = 4 * FACTORS
 
@@ -51,10 +53,10 @@ def growing_together(bench: Bench) -> None:
         row(step, small, large, f"{large / small - 1:+.0%}")
 
 
-def bpr_bytes(items: int, ranks: int, epochs: int) -> float:
-    """Every item moves n - 1 times an epoch. All but 1 in n move when blocks are paired anew, and at the end."""
-    pairings = sum(epoch % (2 * ranks) != 1 for epoch in range(1, epochs))
-    return items * ROW_BYTES * (epochs * (ranks - 1) + (pairings + 1) * (1 - 1 / ranks))
+def bpr_bytes(items: int, ranks: int, laps: int) -> float:
+    """Every item moves n - 1 times a lap. All but 1 in n move when blocks are paired anew, and at the end."""
+    pairings = sum(lap % (2 * ranks) != 1 for lap in range(1, laps))
+    return items * ROW_BYTES * (laps * (ranks - 1) + (pairings + 1) * (1 - 1 / ranks))
 
 
 def svd_bytes(items: int, ranks: int, iterations: int, width: int = 80) -> float:
@@ -66,6 +68,7 @@ def svd_bytes(items: int, ranks: int, iterations: int, width: int = 80) -> float
 def cost_model(bench: Bench) -> None:
     data, epochs = bench.prepared("4M"), 4
     items, bpr = harness.matrix_of(data).shape[1], ["--factors", FACTORS, "--epochs", epochs]
+    bpr += ["--start", "random", "--negatives", 16]
     table(
         "MB sent by all ranks, model against measurement",
         "ranks",
@@ -79,12 +82,13 @@ def cost_model(bench: Bench) -> None:
             bench.train(*run, ranks=ranks)["bytes_sent"] / 1e6
             for run in (("bpr", data, *bpr), ("svd", data, "--factors", FACTORS, "--iterations", 3))
         ]
-        row(ranks, bpr_bytes(items, ranks, epochs) / 1e6, sent[0], svd_bytes(items, ranks, 3) / 1e6, sent[1])
+        laps = epochs * Schedule(ranks).laps_an_epoch(epochs, harness.SHAPES["4M"][2], items)
+        row(ranks, bpr_bytes(items, ranks, laps) / 1e6, sent[0], svd_bytes(items, ranks, 3) / 1e6, sent[1])
 
     # With few pairs and many items nearly all the time is the ring's, which gives its speed.
     thin = bench.work / "thin.csv"
     mpirank("generate", "-o", thin, "--users", 1000, "--items", 10**6, "--interactions", 200_000, "--skew", 0)
-    ring = bench.train("bpr", thin, "--factors", 256, "--epochs", 40, "--negatives", 1)
+    ring = bench.train("bpr", thin, "--factors", 256, "--epochs", 40, "--negatives", 1, "--start", "random")
     bandwidth = ring["bytes_sent"] / CORES / ring["phase_seconds"]["waiting"]
     print(f"\nThe ring moved {bandwidth / 1e9:.1f} GB/s for each rank.")
 
@@ -98,7 +102,7 @@ def cost_model(bench: Bench) -> None:
     )
     for name in "4M", "20M, 1M items":
         for method, flags in (
-            ("bpr", [*bpr, "--negatives", 16]),
+            ("bpr", bpr),
             ("svd", ["--factors", FACTORS, "--iterations", 3]),
         ):
             runs = [

@@ -2,7 +2,7 @@
 
 import harness
 from als_speed import als_defaults, als_iterations
-from kernels import memory_limits, vector_code
+from kernels import hard_negatives, memory_limits, vector_code
 from process_speed import memory, pipeline, start_up
 from query_speed import queries
 from time_to_quality import time_to_quality
@@ -23,6 +23,7 @@ if __name__ == "__main__":
         memory,
         start_up,
         vector_code,
+        hard_negatives,
         memory_limits,
     ]
     harness.main(sections, __doc__)

@@ -6,6 +6,7 @@ from functools import cache, partial
 import numpy as np
 import scipy.sparse.linalg
 from harness import CORES, LARGE, REAL, Bench, flags_of, matrix_of, row, seconds, table, times
+from mpirank.methods.bpr.start import fill_random
 from peers import CornacBPR, implicit_bpr
 from sklearn.utils.extmath import randomized_svd
 
@@ -17,9 +18,8 @@ from mpirank.data.share import Share
 from mpirank.ingest.assemble.matrices import pairs_of, read_matrix
 from mpirank.jit.vectors import padded_zeros
 from mpirank.methods.bpr import BPRSettings
-from mpirank.methods.bpr.defaults import resolve
 from mpirank.methods.bpr.strata import Schedule
-from mpirank.methods.bpr.trainer import fill_first, rates_at
+from mpirank.methods.bpr.trainer import BPRTrainer, rates_at
 from mpirank.methods.bpr.worker import Worker
 from mpirank.methods.svd.pmi import pmi
 
@@ -63,6 +63,7 @@ def bpr_triplets(bench: Bench) -> None:
     for name, factors in BPR_CASES:
         path = bench.prepared(name)
         matrix, settings = matrix_of(path), {"factors": factors, "epochs": EPOCHS, "negatives": 1}
+        settings |= {"start": "random"}  # as the peers'
         flags = flags_of(settings)
         ours = {
             "command": partial(bench.train, "bpr", path, *flags),
@@ -164,13 +165,13 @@ def validation_cost(bench: Bench) -> None:
 def _kernel_seconds(matrix, negatives: int | None, ranks: int) -> float:
     """Each rank's stops of 16 epochs, one rank after another, so that each has a core's caches to itself."""
     data, schedule, spent = read_matrix(alone(), matrix), Schedule(ranks), 0.0
-    settings = resolve(BPRSettings(epochs=16, negatives=negatives), data.shape(alone()), ranks)
+    settings = BPRTrainer.resolve(alone(), data, BPRSettings(epochs=16, negatives=negatives), warm=False)
     item_blocks = ItemBlocks(data.item_totals(alone()), 2 * ranks)
     users, items = (
         padded_zeros(rows, settings.factors) for rows in (len(data.users), 2 * ranks * item_blocks.size)
     )
     for side, vectors in enumerate((users, items)):
-        fill_first(vectors, np.arange(len(vectors)), settings, side)
+        fill_random(vectors, np.arange(len(vectors)), settings, side)
     blocks, held = np.split(items, 2 * ranks), padded_zeros(2 * item_blocks.size, settings.factors)
     for rank, share in enumerate(on_threads(ranks, partial(Share.balanced, offsets=data.pairs.offsets))):
         worker = Worker(

@@ -31,10 +31,10 @@ def picture(schedule: Schedule) -> str:
     parts, top = [], MARGIN + 56
     for stop in range(ranks):
         parts.append(text(LABEL + stop * across, top - 8, f"stop {stop + 1}", "#667085"))
-    for epoch in range(schedule.cycle):
-        kind = "pair-blocks" if schedule.crosses(epoch) else "same block"
-        parts += [text(MARGIN, top + 12, f"epoch {epoch + 1}"), text(MARGIN, top + 28, kind, "#667085")]
-        for strata in zip(*(schedule.strata(epoch, stop) for stop in range(ranks)), strict=True):
+    for lap in range(schedule.cycle):
+        kind = "pair-blocks" if schedule.crosses(lap) else "same block"
+        parts += [text(MARGIN, top + 12, f"lap {lap + 1}"), text(MARGIN, top + 28, kind, "#667085")]
+        for strata in zip(*(schedule.strata(lap, stop) for stop in range(ranks)), strict=True):
             for stop, stratum in enumerate(strata):
                 parts += grid(LABEL + stop * across, top, stratum)
             top += down

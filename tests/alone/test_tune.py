@@ -53,7 +53,7 @@ def tried(monkeypatch):
 @pytest.fixture
 def chooser():
     shape = Shape(300, 150, 6000)
-    space = Space(BPRSettings(), resolve(BPRSettings(), shape, 1).as_dict(), shape)
+    space = Space(BPRSettings(), resolve(BPRSettings(), shape, lambda: 1).as_dict(), shape)
     return Chooser(open_journal(None, {}, space.defaults), space)
 
 
@@ -75,7 +75,7 @@ def test_the_first_trial_is_the_defaults_scored_as_evaluate_does(data, output, t
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_it_mends_defaults_that_suit_a_pinned_setting_badly(data, ranks):
     training, test = mpirank.split(data)
-    given = small(epochs=4)
+    given = small(epochs=1, start="random")
     best = mpirank.tune(given, training, trials=12, fraction=0.2, ranks=ranks)
     assert given.given().items() < best.given().items()
     assert not hasattr(best, "item_factors_")
