@@ -6,7 +6,6 @@ from functools import cache, partial
 import numpy as np
 import scipy.sparse.linalg
 from harness import CORES, LARGE, REAL, Bench, flags_of, matrix_of, row, seconds, table, times
-from mpirank.methods.bpr.start import fill_random
 from peers import CornacBPR, implicit_bpr
 from sklearn.utils.extmath import randomized_svd
 
@@ -18,6 +17,7 @@ from mpirank.data.share import Share
 from mpirank.ingest.assemble.matrices import pairs_of, read_matrix
 from mpirank.jit.vectors import padded_zeros
 from mpirank.methods.bpr import BPRSettings
+from mpirank.methods.bpr.start import fill_random
 from mpirank.methods.bpr.strata import Schedule
 from mpirank.methods.bpr.trainer import BPRTrainer, rates_at
 from mpirank.methods.bpr.worker import Worker
