@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numba
 import platformdirs
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -58,7 +59,9 @@ class _SharedCache(FunctionCache):
             super().save_overload(signature, compiled)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        compiled = super().load_overload(signature, context)
+        # numba would first import all that it needs to compile, scipy included, which takes a third of a second.
+        rtsys.initialize(context)
+        compiled = self._load_overload(signature, context)
         if compiled is None:
             _announce()
         return compiled

@@ -17,7 +17,7 @@ def first_row(matrix):
 
 
 def test_numba_s_cache_has_the_methods_that_ours_overrides():
-    for name in ("save_overload", "load_overload"):
+    for name in ("save_overload", "load_overload", "_load_overload"):
         assert len(inspect.signature(getattr(FunctionCache, name)).parameters) == 3, f"{name} has changed"
 
 
