@@ -12,6 +12,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
+from mpirank.arrow import texts_of
 from mpirank.comm.base import Comm
 from mpirank.storage.outputs import replacing
 from mpirank.storage.spreadsheets import defuse
@@ -30,6 +31,11 @@ class _Text:
         from pyarrow import csv
 
         for place, column in enumerate(table.columns):
+            if pa.types.is_large_list(column.type):
+                from pyarrow.compute import binary_join
+
+                column = binary_join(column.cast(pa.large_list(pa.large_string())), texts_of(["|"])[0])
+                table = table.set_column(place, table.column_names[place], column)
             if column.type == pa.large_string() and len(column):
                 texts, count = defuse(column.combine_chunks() if column.num_chunks > 1 else column.chunk(0))
                 table, self.defused = table.set_column(place, table.field(place), texts), self.defused + count
