@@ -21,7 +21,7 @@ from mpirank.methods.als.gradients import descend
 _STEPS = 2  # of conjugate gradients in a half iteration
 _STRETCH = 1.3  # each side overshoots, since the other side's next move will ask for more of the same
 _FIRST_LENGTH = 4  # of a column of the items, over the root of the regularization
-_LEAST_REGULARIZATION = 1e-6
+LEAST_REGULARIZATION = 1e-6
 _MARGIN = 1e-5  # on the diagonal of a Gram matrix, so that its rounding cannot make it indefinite
 
 
@@ -95,7 +95,7 @@ class Alternation:
     def __init__(self, matrix: RingMatrix, settings: Resolved, steps: int = _STEPS) -> None:
         """`matrix` holds the confidences. A half iteration takes `steps` of conjugate gradients, 2 or more."""
         self.matrix, self._steps, factors = matrix, steps, settings.factors
-        self._regularization = max(settings.regularization, _LEAST_REGULARIZATION)
+        self._regularization = max(settings.regularization, LEAST_REGULARIZATION)
         self.users = Side(matrix.user_side(factors), np.eye(factors))
         self.items = Side(matrix.item_side(factors), np.eye(factors))
         longer = matrix.user_side if len(self.users.rows) > len(self.items.rows) else matrix.item_side

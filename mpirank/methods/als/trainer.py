@@ -1,7 +1,6 @@
 """Training W-ALS, and folding users into a trained model."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -17,10 +16,10 @@ from mpirank.linalg.products import RingMatrix, exercise_kernels
 from mpirank.methods.als import ALSSettings, probe
 from mpirank.methods.als.alternation import Alternation, confidences_of
 from mpirank.methods.als.defaults import Resolved, resolve, rounded
+from mpirank.methods.als.folding import solved_users
 from mpirank.methods.als.start import rough_svd
 from mpirank.methods.trainer import Trainer, two_pairs
 
-_MOST_FOLD_IN_STEPS = 100  # of conjugate gradients
 _COLLAPSED = 0.9999  # a loss, where vectors of zeros have 1
 
 
@@ -74,17 +73,7 @@ class ALSTrainer(Trainer):
 
     @staticmethod
     def fold_in(comm: Comm, model: Model, pairs: Pairs) -> np.ndarray:
-        """A user's vector solves their least-squares problem."""
-        settings = Resolved(**model.settings.as_dict())
-        confidences = confidences_of(
-            pairs if settings.use_values else replace(pairs, values=None), settings.confidence
-        )
-        matrix = RingMatrix(comm, pairs, confidences, model.all_item_counts(comm))
-        sides = Alternation(matrix, settings, _MOST_FOLD_IN_STEPS)
-        share = model.seen.items.share
-        sides.items.rows = matrix.item_blocks.to_blocks(comm, [comm.rank], share, model.item_vectors)
-        sides.solve_users()
-        return sides.users.vectors()
+        return solved_users(comm, model, pairs)
 
     def steps(self) -> Iterator[dict[str, float]]:
         settings, pairs = self.settings, self.dataset.pairs

@@ -12,7 +12,14 @@ def pmi(pairs: Pairs, item_totals: np.ndarray, shift: float) -> np.ndarray:
 
     A pair counts by its value, or once where there are no values. `item_totals` covers all ranks' pairs.
     """
-    item_terms = np.float32(np.log(item_totals.sum() / shift)) - np.log(item_totals, dtype=np.float32)
+    return pmi_from(pairs, item_terms_of(item_totals, shift))
+
+
+def item_terms_of(item_totals: np.ndarray, shift: float) -> np.ndarray:
+    return np.float32(np.log(item_totals.sum() / shift)) - np.log(item_totals, dtype=np.float32)
+
+
+def pmi_from(pairs: Pairs, item_terms: np.ndarray) -> np.ndarray:
     weights = np.empty(len(pairs), np.float32)
     for start in range(0, pairs.user_count, _STEP):
         run = pairs.rows(start, min(start + _STEP, pairs.user_count))

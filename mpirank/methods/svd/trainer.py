@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +11,18 @@ from mpirank.comm.memory import check_memory
 from mpirank.data import Dataset, Model, Pairs, State
 from mpirank.linalg.products import RingMatrix, exercise_kernels
 from mpirank.linalg.rsvd import RandomizedSVD, memory_needed
+from mpirank.methods.folding import weighted_sums
 from mpirank.methods.svd import SVDSettings
 from mpirank.methods.svd.defaults import Resolved, default_shift, resolve
-from mpirank.methods.svd.pmi import pmi
+from mpirank.methods.svd.pmi import item_terms_of, pmi, pmi_from
 from mpirank.methods.trainer import Trainer
 from mpirank.wording import counted
 
 _PROGRESS = ("done", "shift", "last_value", "settled")
+
+
+def _totals(comm: Comm, training: Dataset, counts: np.ndarray, settings: Resolved) -> np.ndarray:
+    return training.item_totals(comm, training.pairs.values) if settings.use_values else counts
 
 
 def _matrix(
@@ -26,7 +32,7 @@ def _matrix(
     pairs = replace(pairs, values=pairs.values_or_ones() if settings.use_values else None)
     if settings.weighting == "none" or settings.shift is None:
         return RingMatrix(comm, pairs, pairs.values_or_ones(), counts)
-    totals = training.item_totals(comm, training.pairs.values) if settings.use_values else counts
+    totals = _totals(comm, training, counts, settings)
     return RingMatrix(comm, pairs, pmi(pairs, totals, settings.shift), counts)
 
 
@@ -58,10 +64,14 @@ class SVDTrainer(Trainer):
     @staticmethod
     def fold_in(comm: Comm, model: Model, pairs: Pairs) -> np.ndarray:
         """A user's vector is their weighted row times the item vectors."""
-        settings = Resolved(**model.settings.as_dict())
-        matrix = _matrix(comm, model.seen, model.all_item_counts(comm), pairs, settings)
-        v = matrix.item_blocks.to_blocks(comm, [comm.rank], model.seen.items.share, model.item_vectors)
-        return matrix.times(v, matrix.user_side(settings.factors))[:, : settings.factors]
+        settings: Any = model.settings
+        pairs = Pairs(pairs.offsets, pairs.items, pairs.values_or_ones() if settings.use_values else None)
+        if settings.weighting == "none" or settings.shift is None:
+            return weighted_sums(comm, model, pairs, pairs.values_or_ones())
+        if "item terms" not in model.cache:
+            totals = _totals(comm, model.seen, model.all_item_counts(comm), settings)
+            model.cache["item terms"] = item_terms_of(totals, settings.shift)
+        return weighted_sums(comm, model, pairs, pmi_from(pairs, model.cache["item terms"]))
 
     def steps(self) -> Iterator[dict[str, float]]:
         for value in self._svd.iterate(self.settings.iterations):
