@@ -1,19 +1,16 @@
 """What every trained model can do."""
 
 from collections.abc import Iterable
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
-from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 
 from mpirank.api.calls import public, threads_for
 from mpirank.api.data import FilePath, source_of
+from mpirank.api.ids import Filters, Ids, id_list, text_of
 from mpirank.api.printing import Metrics
-from mpirank.arrow import texts_of
 from mpirank.comm.base import Comm
 from mpirank.comm.threads import alone
 from mpirank.data import Model
@@ -21,46 +18,12 @@ from mpirank.errors import InputError
 from mpirank.ingest.options import ReadOptions
 from mpirank.operations import query, train
 from mpirank.operations.evaluate import evaluate
-from mpirank.query.filters import IdList
 from mpirank.query.recommender import Recommender
 from mpirank.storage.models import describe_model
-
-Id = str | int
-Ids = Id | Iterable[Id]
 
 
 class NotFittedError(InputError, AttributeError):
     """Like scikit-learn's, an AttributeError too, so that `hasattr(model, "item_factors_")` works."""
-
-
-def _text_of(name: Any) -> str:
-    """An id of any type that a column of ids may have."""
-    if isinstance(name, str) or type(name) is int or isinstance(name, np.integer):
-        return str(name).strip()
-    if isinstance(name, float) and name % 1 == 0 and abs(name) < 2**53:
-        return str(int(name))
-    from mpirank.ingest.cells.arrays import BadCell
-    from mpirank.ingest.cells.vocabulary import id_texts
-
-    name = name.as_py() if isinstance(name, pa.Scalar) else name
-    with suppress(BadCell, pa.ArrowException, OverflowError):
-        plain = str(name) if isinstance(name, UUID) else name
-        if not isinstance(name, bool | np.bool_) and (
-            text := id_texts(pa.array([plain]), "id")[0][0].as_py()
-        ):
-            return text.strip()
-    raise InputError(f"an id is a string or an integer, or of the type that it had in the data, not {name!r}")
-
-
-def _id_list(comm: Comm, ids: Ids | None, name: str) -> IdList | None:
-    """Collective."""
-    if ids is None:
-        return None
-    with comm.together():
-        if len(getattr(ids, "shape", ())) > 1:
-            raise InputError(f"`{name}` takes one column of ids, not a table")
-        names = [ids] if isinstance(ids, str | bytes) or not isinstance(ids, Iterable) else ids
-        return IdList(texts_of(list(dict.fromkeys(map(_text_of, names)))), f"`{name}`")
 
 
 class Fitted:
@@ -73,7 +36,7 @@ class Fitted:
     _files: list[Path]
 
     def _adopt(self, comm: Comm, model: Model, files: list[Path]) -> Self:
-        self._fitted, self._files = (comm, Recommender(model)), files
+        self._fitted, self._files, self._filters = (comm, Recommender(model)), files, Filters(model)
         return self
 
     def _parts(self, ranks: int | None = None) -> tuple[Comm, Recommender]:
@@ -87,6 +50,14 @@ class Fitted:
     def _model(self) -> Model:
         return self._parts()[1].model
 
+    def _request(
+        self, comm: Comm, k: int, side: str, about: Any, only: Any, exclude: Any, reading: Any, *titles: Any
+    ) -> query.Request:
+        """Collective."""
+        given = {side: about, "only": only, "exclude": exclude}
+        lists: Any = (id_list(comm, self._model, ids, name, side) for name, ids in given.items())
+        return query.Request(ReadOptions.checked(reading), k, *lists, *titles)
+
     @public
     def recommend(
         self,
@@ -95,8 +66,11 @@ class Fitted:
         *,
         only: Ids | None = None,
         exclude: Ids | None = None,
+        candidates: Any = None,
+        exclude_pairs: Any = None,
         history: Any = None,
         keep_seen: bool | None = None,
+        explain: bool = False,
         titles: Any = None,
         title_column: str | None = None,
         ranks: int | None = None,
@@ -104,26 +78,92 @@ class Fitted:
     ) -> pa.Table:
         """The best unseen items, as the columns user, item, rank and score.
 
-        With `users` or `history`, a column `source` says whether a list came from the "model", from the
+        With `users`, `candidates` or `history`, a column `source` says whether a list came from the "model", from the
         "history", or is the "popular" one.
 
         Args:
-            users: One id or many. By default those of `history`, or else all.
+            users: One id or many. By default those of `candidates`, or of `history`, or else all.
             k: The length of each list.
+            candidates: A table or a file of users and items. Each user's list is drawn from their rows.
+            exclude_pairs: Likewise, what is never listed for each user.
             history: Any data that `fit` takes, whose users are folded in. A matrix has a row for each of `users`.
             keep_seen: Also list items that a user has seen. By default only a model with `repeats` does.
+            explain: Add `because`, up to three of the user's own items, and for a blend each `part_NAME`.
         """
         comm, recommender = self._parts(ranks)
         keep_seen = recommender.model.has_repeats if keep_seen is None else keep_seen
-        if comm.size == 1 and only is exclude is history is titles is None and not reading:
+        filters = self._filters.of(comm, only, "only"), self._filters.of(comm, exclude, "exclude")
+        is_plain = candidates is exclude_pairs is history is titles is None and not (reading or explain)
+        if comm.size == 1 and is_plain:
             user = users[0] if type(users) is list and len(users) == 1 else users
             if isinstance(user, str | int | np.integer) and type(k) is int and k > 0:
-                table = recommender.recommend_one(comm, _text_of(user), k, keep_seen)
+                table = recommender.recommend_one(comm, text_of(user), k, keep_seen, *filters)
                 if table is not None:
                     return table
-        request = _request(comm, k, "users", users, only, exclude, reading, titles, title_column)
-        history = source_of(comm, history)
-        return query.recommend(comm, recommender, request, history, keep_seen)
+        request = query.Request(
+            ReadOptions.checked(reading),
+            k,
+            id_list(comm, recommender.model, users, "users", "users"),
+            *filters,
+            titles,
+            title_column,
+            candidates=source_of(comm, candidates),
+            exclude_pairs=source_of(comm, exclude_pairs),
+            explain=explain,
+        )
+        return query.recommend(comm, recommender, request, source_of(comm, history), keep_seen)
+
+    @public
+    def recommend_for(
+        self,
+        items: Ids,
+        k: int = 10,
+        *,
+        only: Ids | None = None,
+        exclude: Ids | None = None,
+        keep_seen: bool = False,
+        explain: bool = False,
+        titles: Any = None,
+        title_column: str | None = None,
+        ranks: int | None = None,
+        **reading: Any,
+    ) -> pa.Table:
+        """The best items for a basket or an anonymous visit, as the columns item, rank, score and source.
+
+        Args:
+            items: One id or many, in any order. If the model knows none, the list is the popular one.
+            k: The length of the list.
+            keep_seen: Also list `items` themselves.
+            explain: Add `because`, up to three of `items`, and for a blend each `part_NAME`.
+        """
+        comm, recommender = self._parts(ranks)
+        filters = self._filters.of(comm, only, "only"), self._filters.of(comm, exclude, "exclude")
+        basket = id_list(comm, recommender.model, () if items is None else items, "items", "items")
+        assert basket
+        if comm.size == 1 and titles is None and not (reading or explain) and type(k) is int and k > 0:
+            table = recommender.recommend_basket(comm, basket, k, keep_seen, *filters)
+            if table is not None:
+                return table
+        options = ReadOptions.checked(reading)
+        request = query.Request(
+            options, k, None, *filters, titles, title_column, basket=basket, explain=explain
+        )
+        return query.recommend(comm, recommender, request, None, keep_seen)
+
+    @public
+    def predict(
+        self, pairs: Any, *, history: Any = None, ranks: int | None = None, **reading: Any
+    ) -> np.ndarray:
+        """The score of each row, as a list would show it. NaN for an unknown item.
+
+        Args:
+            pairs: A table or a file of users and items. An unknown user gets the item's popularity.
+            history: Data whose users are folded in first.
+        """
+        comm, recommender = self._parts(ranks)
+        sources = source_of(comm, pairs), source_of(comm, history)
+        table: Any = query.predict(comm, recommender, query.Request(ReadOptions.checked(reading)), *sources)
+        return np.concatenate([np.empty(0, np.float32), *map(np.from_dlpack, table["score"].chunks)])
 
     @public
     def similar_items(
@@ -145,7 +185,7 @@ class Fitted:
             k: The length of each list.
         """
         comm, recommender = self._parts(ranks)
-        request = _request(comm, k, "items", items, only, exclude, reading, titles, title_column)
+        request = self._request(comm, k, "items", items, only, exclude, reading, titles, title_column)
         return query.similar(comm, recommender, "items", request)
 
     @public
@@ -165,7 +205,7 @@ class Fitted:
             k: The length of each list.
         """
         comm, recommender = self._parts(ranks)
-        request = _request(comm, k, "users", users, only, exclude, {})
+        request = self._request(comm, k, "users", users, only, exclude, {})
         return query.similar(comm, recommender, "users", request)
 
     @public
@@ -231,14 +271,6 @@ class Fitted:
     @property
     def item_factors_(self) -> np.ndarray:
         return _read_only(self._model.item_vectors)
-
-
-def _request(
-    comm: Comm, k: int, side: str, about: Any, only: Any, exclude: Any, reading: Any, *titles: Any
-) -> query.Request:
-    """Collective."""
-    lists: Any = map(partial(_id_list, comm), (about, only, exclude), (side, "only", "exclude"))
-    return query.Request(ReadOptions.checked(reading), k, *lists, *titles)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

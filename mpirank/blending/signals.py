@@ -1,5 +1,6 @@
 """The signals, and the model that a weighted sum of them makes: one dot product, and a sparse term."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from mpirank.comm.base import Comm
 from mpirank.data import Dataset, Ids, Model, Pairs
 from mpirank.data.events import tallied
 from mpirank.data.model import SIMILAR_GRAPH, Arrays
+from mpirank.jit.compiling import kernel
 from mpirank.jit.vectors import padded
 from mpirank.linalg.products import RingMatrix
 from mpirank.methods.blend import BlendSettings
@@ -33,6 +35,15 @@ def signals_of(settings: BlendSettings) -> list[str]:
     timed = settings.validate_by == "time"
     own = [*OWN, *[OWN_LATELY] * timed] * settings.repeats
     return [*BPR, SVD, GRAPH, POPULARITY, *list(TRENDS) * timed, *own]
+
+
+def stored(signal: str) -> str:
+    """The name of the item array that holds it."""
+    return signal.replace(" ", "_")
+
+
+def popularity(counts: np.ndarray) -> np.ndarray:
+    return np.log((1 + counts) / 2)
 
 
 def uses_bpr(weights: Weights) -> bool:
@@ -78,6 +89,7 @@ class Parts:
             items.append(_mixed(self.bpr.item_vectors, weights, *BPR[:2]))
             if self.smoothed is not None and any(map(weights.get, BPR[2:])):
                 items[0] += _mixed(self.smoothed, weights, *BPR[2:])
+                arrays["smoothed_lengths"] = np.maximum(lengths_of(self.smoothed), 1e-15).astype(np.float32)
             arrays["bpr"], facts["parts"]["bpr"] = self.bpr.item_vectors, self.bpr.settings.as_dict()
         if self.svd and weights.get(SVD):
             users.append(at_length(self.svd.user_vectors, weights[SVD]))
@@ -95,6 +107,9 @@ class Parts:
         bias = np.zeros((self.seen.items.share.count, 1), np.float32)
         for name in filter(weights.get, (POPULARITY, *TRENDS)):
             bias[:, 0] += weights[name] * self.columns[name]
+        arrays |= {
+            stored(name): self.columns[name].astype(np.float32) for name in TRENDS if weights.get(name)
+        }
         user_vectors = np.hstack([*users, np.ones((self.seen.users.share.count, 1), np.float32)])
         return Model(
             self.settings,
@@ -129,7 +144,7 @@ def seen_and_columns(
     """Collective. What a model keeps of the data, and the numbers for this rank's items."""
     span, pairs = dataset.items.share.span, tallied(dataset.pairs)
     counts = dataset.item_totals(comm)[span]
-    columns = {"counts": counts, POPULARITY: np.log((1 + counts) / 2)}
+    columns = {"counts": counts, POPULARITY: popularity(counts)}
     if clock and pairs.times is not None:
         for name, windows in TRENDS.items():
             columns[name] = np.log1p(
@@ -147,34 +162,55 @@ def _log_rate(returned: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.log((returned + 0.5) / (counts + 3)).astype(np.float32)
 
 
+def _of_all_items(comm: Comm, model: Model, name: str, column: Callable[[], np.ndarray]) -> np.ndarray:
+    if name not in model.cache:
+        model.cache[name] = model.seen.items.share.whole(comm, column())
+    return model.cache[name]
+
+
+def own_gains(comm: Comm, model: Model, pairs: Pairs) -> dict[str, np.ndarray]:
+    """Collective. With repeats, what each signal that is not dropped gives to each seen pair."""
+    weights, counts = model.facts["weights"], pairs.values_or_ones()
+    returns = _of_all_items(comm, model, "returns", lambda: model.item_arrays["returns"])
+
+    def user_returns() -> np.ndarray:
+        users = pairs.users()
+        return _log_rate(np.bincount(users, counts > 1, pairs.user_count), pairs.counts())[users]
+
+    makers = (
+        lambda: np.ones_like(counts),
+        lambda: np.log(counts),
+        lambda: returns[pairs.items],
+        user_returns,
+    )
+    signals = dict(zip(OWN, makers, strict=True))
+    if (times := pairs.times) is not None:
+        signals[OWN_LATELY] = lambda: Clock(**model.facts["clock"]).decayed(times, 2)
+    return {name: np.float32(weights[name]) * make() for name, make in signals.items() if weights.get(name)}
+
+
+@kernel
+def _over_lengths(
+    offsets: np.ndarray, items: np.ndarray, strengths: np.ndarray, weight: float, out: np.ndarray
+) -> None:
+    """Over the length of a user's strengths, so that light and heavy users' sums are alike."""
+    for user in range(len(out)):
+        squares = 0.0
+        for item in items[offsets[user] : offsets[user + 1]]:
+            squares += np.float64(strengths[item]) ** 2
+        out[user] = weight / np.sqrt(squares) if squares > 0 else 0
+
+
 def sparse_term(comm: Comm, model: Model, pairs: Pairs) -> SparseTerm | None:
     """Collective. For users with these rows of seen items."""
     if not (model.has_graph or model.has_repeats):
         return None
-    weights, users = model.facts["weights"], pairs.users()
-
-    def of_pairs(name: str, column: Any) -> np.ndarray:
-        if name not in model.cache:
-            model.cache[name] = model.seen.items.share.whole(comm, column())
-        return model.cache[name][pairs.items]
-
     scales = np.zeros(pairs.user_count, np.float32)
     if model.has_graph:
-        # Over the length of a user's strengths, so that light and heavy users' sums are alike.
-        strengths = of_pairs("strengths", lambda: model.item_arrays["weights"][:, :_STRONGEST].mean(axis=1))
-        lengths = np.sqrt(np.bincount(users, np.square(strengths, dtype=np.float64), pairs.user_count))
-        np.divide(weights[GRAPH], lengths, out=scales, where=lengths > 0, casting="same_kind")
+        strengths = _of_all_items(
+            comm, model, "strengths", lambda: model.graph[1][:, :_STRONGEST].mean(axis=1)
+        )
+        _over_lengths(pairs.offsets, pairs.items, strengths, float(model.facts["weights"][GRAPH]), scales)
     if not model.has_repeats:
         return SparseTerm(scales)
-    counts = pairs.values_or_ones()
-    of_users = _log_rate(np.bincount(users, counts > 1, pairs.user_count), pairs.counts())
-    terms = (
-        np.ones_like(counts),
-        np.log(counts),
-        of_pairs("returns", lambda: model.item_arrays["returns"]),
-        of_users[users],
-    )
-    own = sum(np.float32(weights.get(name, 0)) * term for name, term in zip(OWN, terms, strict=True))
-    if pairs.times is not None and weights.get(OWN_LATELY):
-        own += np.float32(weights[OWN_LATELY]) * Clock(**model.facts["clock"]).decayed(pairs.times, 2)
-    return SparseTerm(scales, np.asarray(own))
+    return SparseTerm(scales, sum(own_gains(comm, model, pairs).values(), np.zeros(len(pairs), np.float32)))

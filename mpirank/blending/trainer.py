@@ -8,6 +8,7 @@ import numpy as np
 
 from mpirank.blending import signals
 from mpirank.blending.holdout import Clock, clock_of, hold_out, way_to_validate
+from mpirank.blending.shares import shares_of
 from mpirank.blending.signals import SVD, Parts, Weights, at_length, signals_of, uses_bpr
 from mpirank.blending.weighing import Weighing, fixed, weigh
 from mpirank.comm.base import Comm
@@ -54,15 +55,24 @@ def _part_of(model: Model, method: str) -> Model | None:
         return model
     if not (settings := model.facts["parts"].get(method)):
         return None
+    if method not in model.cache:
+        model.cache[method] = _made_part(model, method, settings)
+    return model.cache[method]
+
+
+def _made_part(model: Model, method: str, settings: dict[str, Any]) -> Model:
     width = settings["factors"]
     items = model.item_arrays["bpr"] if method == "bpr" else model.item_vectors[:, -1 - width : -1]
     users = {"factors": model.user_vectors[:, :width]} if method == "bpr" else {}
-    arrays = {"factors": items, "counts": model.item_arrays["counts"]}
+    arrays = {"factors": np.ascontiguousarray(items), "counts": model.item_arrays["counts"]}
     return Model(METHODS[method].settings(**settings), model.seen, users, arrays, {})
 
 
 class BlendTrainer(Trainer):
     """Its steps are DBPR's epochs. The other parts are quick, and are made between steps."""
+
+    popular_part = signals.POPULARITY
+    score_parts = staticmethod(shares_of)
 
     @staticmethod
     def resolve(comm: Comm, dataset: Dataset, given: BlendSettings, warm: bool) -> BlendSettings:
@@ -100,7 +110,7 @@ class BlendTrainer(Trainer):
         graph = train(comm, toy, _part_settings(settings, "neighbors"))
         evaluate(comm, graph, two_pairs(1, 0), [1])
         graph_scores(comm, graph, toy.pairs, toy.pairs)
-        row_dots(vectors, toy.pairs.items, vectors, np.arange(2), np.empty(2, np.float32))
+        row_dots(vectors, toy.pairs.items, vectors, toy.pairs.items, np.empty(2, np.float32))
 
     @staticmethod
     def fold_in(comm: Comm, model: Model, pairs: Pairs) -> np.ndarray:

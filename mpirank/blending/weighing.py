@@ -1,6 +1,6 @@
 """Fitting the weights on held-out pairs, and comparing the blend with each of its parts."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from mpirank.blending.signals import (
     Parts,
     Weights,
     signals_of,
-    sparse_term,
 )
 from mpirank.blending.softmax import Softmax
 from mpirank.comm.base import Comm
@@ -23,9 +22,9 @@ from mpirank.data import Dataset, Model, Pairs, offsets_of
 from mpirank.evaluation.metrics import cutoff_of, per_user
 from mpirank.evaluation.scoring import judge
 from mpirank.evaluation.splits import sample_users
-from mpirank.jit.dots import row_dots
 from mpirank.methods.blend import BlendSettings
-from mpirank.query.graph import graph_of, graph_scores
+from mpirank.query.graph import graph_of
+from mpirank.query.scores import pair_scores
 from mpirank.query.users import rows_for
 from mpirank.wording import counted
 
@@ -132,25 +131,9 @@ class _Trial:
             return None
         kept, counts = useful[users], np.bincount(users, minlength=len(useful))[useful]
         candidates = Pairs(offsets_of(counts), self._candidates[kept].astype(np.int32))
-        about = self._rows[useful], self._seen.keep_users(useful), candidates
-        signals = {
-            name: _scores(self._comm, self._model({name: 1}), *about)
-            for name in signals_of(self._parts.settings)
-        }
+        users, seen, signals = self._rows[useful], self._seen.keep_users(useful), {}
+        for name in signals_of(self._parts.settings):
+            model = self._model({name: 1})
+            vectors = model.seen.users.share.fetch(self._comm, model.user_vectors, users)
+            signals[name] = pair_scores(self._comm, model, vectors, seen, candidates)
         return Softmax(self._comm, signals, wanted[kept], counts).fit(start, _COSTS if prunes else {}, _COSTS)
-
-
-def _scores(comm: Comm, model: Model, users: np.ndarray, seen: Pairs, candidates: Pairs) -> np.ndarray:
-    """Collective. A model's scores of some users' candidates."""
-    vectors, rows = model.seen.users.share.fetch(comm, model.user_vectors, users), candidates.users()
-    used = candidates.item_totals(len(model.seen.items)) > 0
-    item_vectors = model.seen.items.share.fetch(comm, model.item_vectors, np.flatnonzero(used))
-    scores = np.empty(len(candidates), np.float32)
-    row_dots(vectors, rows, item_vectors, (used.cumsum() - 1)[candidates.items], scores)
-    term: Any = sparse_term(comm, model, seen)
-    if model.has_graph:
-        scores += term.scales[rows] * graph_scores(comm, model, seen, candidates)
-    if model.has_repeats and term.own.any():
-        is_own = seen.holds(keys := candidates.keys())
-        scores[is_own] += term.own[seen.keys().searchsorted(keys[is_own])]
-    return scores

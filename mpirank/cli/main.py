@@ -12,7 +12,7 @@ from mpirank.comm.launcher import given_place
 _COMMANDS = {  # for each module, in the order of `--help`
     "data": ["prepare", "split", "info", "generate"],
     "train": ["train", "tune"],
-    "query": ["evaluate", "recommend", "similar", "export"],
+    "query": ["evaluate", "recommend", "predict", "similar", "export"],
     "report": ["report", "demo"],
     "doctor": ["doctor"],
 }

@@ -57,8 +57,8 @@ metric_option = click.option("--metric", default=METRIC, show_default=True, help
 list_options = stacked(
     click.option("-k", default=10, type=click.IntRange(1), show_default=True, help="Length of each list."),
     file_option("-o --output", "A .csv, .tsv or .parquet file.  [default: CSV on stdout]"),
-    file_option("--only", "List only these ids, one a line.", multiple=True),
-    file_option("--exclude", "Never list these ids, one a line.", multiple=True),
+    file_option("--only", "List only these ids: one a line, or a table's column.", multiple=True),
+    file_option("--exclude", "Never list these ids, likewise.", multiple=True),
 )
 title_options = stacked(
     file_option("--titles", "Add titles from this table of items, or from the log itself.", multiple=True),

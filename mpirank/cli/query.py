@@ -44,7 +44,13 @@ def evaluate(comm: "Comm", model: Path, ks: tuple[int, ...], as_json: bool, **op
 @click.command()
 @common.model_argument
 @file_option("--users about", "Only for these users, one id a line, in this order.", multiple=True)
+@file_option("--items basket", "Make one list for a visit with these items, one id a line.", multiple=True)
 @common.list_options
+@file_option("--candidates", "Draw each user's list from their rows of this log.", multiple=True)
+@file_option("--exclude-pairs", "Never list this log's pairs.", multiple=True)
+@click.option(
+    "--explain", is_flag=True, help="Add the user's own items that count most, and a blend's parts."
+)
 @file_option("--history", "Fold in this log's users, and make lists for them.", multiple=True)
 @click.option(
     "--keep-seen/--no-keep-seen",
@@ -53,17 +59,35 @@ def evaluate(comm: "Comm", model: Path, ks: tuple[int, ...], as_json: bool, **op
 )
 @common.title_options
 @common.reading_options
-@on_ranks(lambda options: pairs_in(options["about"] or [options["model"], *options["history"]]) // 4)
+@on_ranks(
+    lambda options: (
+        pairs_in(options["about"] or options["basket"] or [options["model"], *options["history"]]) // 4
+    )
+)
 def recommend(comm: "Comm", model: Path, history: Any, keep_seen: bool | None, **options: Any) -> None:
     """List the best unseen items for each user: user, item, rank, score.
 
-    With --users or --history, a column `source` says whether a list came from the model, from the history,
-    or is the popular one.
+    Unless the lists are for all users, a column `source` says whether a list came from the model, from the
+    history, or is the popular one.
     """
     from mpirank.operations.query import Request, recommend
 
     request = Request(reading_of(options), prints=True, **options)
     recommend(comm, model, request, history, keep_seen)
+
+
+@click.command()
+@common.model_argument
+@click.argument("log", nargs=-1, required=True, type=PATH)
+@file_option("-o --output", "A .csv, .tsv or .parquet file.  [default: CSV on stdout]")
+@file_option("--history", "Fold in this log's users first.", multiple=True)
+@common.reading_options
+@on_ranks(lambda options: pairs_in(options["log"]) // 4)
+def predict(comm: "Comm", model: Path, log: Any, history: Any, **options: Any) -> None:
+    """Score each row of a log: user, item, score. An unknown item gets nan."""
+    from mpirank.operations.query import Request, predict
+
+    predict(comm, model, Request(reading_of(options), prints=True, **options), log, history)
 
 
 @click.command()

@@ -18,6 +18,7 @@ class SparseTerm(NamedTuple):
     own: np.ndarray | None = (
         None  # float32, for each seen pair: what that item gains besides, if it is listed
     )
+    emphasis: np.ndarray | None = None  # float32, above 0, for each seen pair: how often its row counts
 
 
 class Trainer:
@@ -28,6 +29,7 @@ class Trainer:
 
     step_count: int | None = None  # where it is known beforehand
     done = 0  # steps taken
+    popular_part: str | None = None  # of a method with `score_parts`: the one that is an unknown user's score
 
     def __init__(self, comm: Comm, dataset: Dataset, settings: Any) -> None:
         """`settings` is what `resolve` gave. Of the optional columns, `dataset` has those declared."""
@@ -52,6 +54,13 @@ class Trainer:
     def sparse_term(comm: Comm, model: Model, pairs: Pairs) -> SparseTerm | None:
         """What is added to the dot products of the users with these rows of seen items, if anything is."""
         return None
+
+    @staticmethod
+    def score_parts(
+        comm: Comm, model: Model, vectors: np.ndarray, seen: Pairs, wanted: Pairs, graph: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """By name, what adds up to the wanted pairs' scores. `graph` is what the graph gave them."""
+        raise NotImplementedError
 
     def guide(self, valid: Dataset | None, metric: str, earlier: Model | None) -> None:
         """Of a composite method, before anything else."""

@@ -102,7 +102,7 @@ def save(comm: Comm, model: Model, output: Path, read_from: Iterable[Path]) -> N
 def export(comm: Comm, model: Model | Path, folder: Path, read_from: Iterable[Path] = ()) -> None:
     trained = open_model(comm, model)
     term = METHODS[trained.settings.method].trainer.sparse_term(comm, trained, trained.seen.pairs)
-    tables, score = model_tables(comm, trained, *term or ())
+    tables, score = model_tables(comm, trained, *((term.scales, term.own) if term else ()))
     try:
         comm.on_first(lambda: folder.mkdir(parents=True, exist_ok=True))
     except OSError as error:

@@ -13,25 +13,28 @@ from mpirank.errors import InputError
 from mpirank.wording import counted
 
 _NAMED = 5
+FEW = 64  # excluded items, which one request skips without a catalogue of its own
+REMEMBERED = 4  # filters whose catalogues are kept
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class IdList:
     texts: pa.LargeStringArray  # this rank's run of them
     name: str  # what to call the list in a message
+    strict: bool = False  # of a file: it is an error if none of its ids is known
 
     def report(self, comm: Comm, unknown: np.ndarray, fate: str, may_be_empty: bool = False) -> None:
-        """Collective. Count the ids that a mask calls unknown and name the first few. All unknown is an error."""
+        """Collective. Count the ids that a mask calls unknown and name the first few."""
         places = np.flatnonzero(unknown)
         firsts = take(self.texts, places[:_NAMED]).to_pylist() if len(places) else []
         sizes, counts, names = zip(*comm.allgather((len(unknown), len(places), firsts)), strict=True)
         size, count = sum(sizes), sum(counts)
-        if size == 0 and not may_be_empty:
+        if size == 0 and self.strict and not may_be_empty:
             raise InputError(f"{self.name} has no ids")
         if count:
             examples = ", ".join([repr(name) for part in names for name in part][:_NAMED])
             examples += ", ..." * (count > _NAMED)
-            if count == size:
+            if count == size and self.strict:
                 raise InputError(f"the model knows none of the ids in {self.name}: {examples}")
             comm.warn(f"{self.name} has {counted(count, 'unknown id')} of {size:,}, {fate}: {examples}")
 

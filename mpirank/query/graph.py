@@ -16,6 +16,7 @@ from mpirank.query.topk import Catalogue, Lists, in_runs, lengths_of
 
 _ROUNDING = 1e-5  # of a dot product, as a part of its vectors' lengths
 _PRODUCTS_AN_ENTRY = 50  # that take as long as one entry of the graph
+_ALL, _UNWEIGHTED = slice(None), np.empty(0, np.float32)
 
 
 def graph_of(comm: Comm, model: Model) -> GraphBlock:
@@ -37,8 +38,9 @@ def graph_of(comm: Comm, model: Model) -> GraphBlock:
     return model.cache["graph"]
 
 
-def _rows(pairs: Pairs, start: int = 0, stop: int | None = None) -> Rows:
-    return Rows(pairs.offsets[start : None if stop is None else stop + 1], pairs.items)
+def _rows(pairs: Pairs, run: slice = _ALL, weights: np.ndarray | None = None) -> Rows:
+    offsets = pairs.offsets[run.start : None if run.stop is None else run.stop + 1]
+    return Rows(offsets, pairs.items, _UNWEIGHTED if weights is None else weights)
 
 
 def _room(share: Share) -> tuple[np.ndarray, np.ndarray]:
@@ -46,11 +48,13 @@ def _room(share: Share) -> tuple[np.ndarray, np.ndarray]:
     return np.zeros(size, np.float32), np.empty(size + 1, np.uint32)
 
 
-def graph_scores(comm: Comm, model: Model, seen: Pairs, wanted: Pairs) -> np.ndarray:
+def graph_scores(
+    comm: Comm, model: Model, seen: Pairs, wanted: Pairs, emphasis: np.ndarray | None = None
+) -> np.ndarray:
     """Collective. For each wanted pair, the sum of its user's rows of the graph at its item."""
     graph, share, found = graph_of(comm, model), model.seen.items.share, np.zeros(len(wanted), np.float32)
     for owner in visit(comm, *graph):
-        sums_at(_rows(seen), _rows(wanted), share.bounds[owner], graph, _room(share), found)
+        sums_at(_rows(seen, weights=emphasis), _rows(wanted), share.bounds[owner], graph, _room(share), found)
     return found
 
 
@@ -63,6 +67,7 @@ class SparseCatalogue:
         self._share, self._graph = model.seen.items.share, graph_of(comm, model)
         self._dense, size = Catalogue(self._share, vectors, eligible), len(_room(self._share)[0])
         self._vectors, self._eligible = padded_zeros(size, vectors.shape[1]), np.zeros(size, bool)
+        self._rooms: list[tuple[np.ndarray, np.ndarray]] = []  # that no thread is using
         self._vectors[: len(vectors), : vectors.shape[1]] = vectors
         self._eligible[: len(vectors)] = True if eligible is None else eligible
         self._longest = comm.largest(float(lengths_of(vectors).max(initial=0)))
@@ -71,32 +76,27 @@ class SparseCatalogue:
     def top_k(
         self, comm: Comm, queries: np.ndarray, barred: Pairs, k: int, seen: Pairs, term: SparseTerm
     ) -> Lists:
-        """Collective. The best k for each of this rank's queries. With `term.own`, no seen item may be barred."""
+        """Collective. The best k for each of this rank's queries."""
         own = Pairs.none(len(queries)) if term.own is None else Pairs(seen.offsets, seen.items, term.own)
-        best = self._dense.top_k(comm, queries, barred.merged(Pairs(own.offsets, own.items)), k)
-        sure, gains = _together(best.indexes, own)
-        slack = _ROUNDING * self._longest * lengths_of(queries)
-        bounds = np.where(best.indexes[:, -1] >= 0, best.scores[:, -1] + slack, -np.inf).astype(np.float32)
-        vectors, heaps = padded_zeros(*queries.shape), np.full((len(queries), k), EMPTY)
+        own = own.without(barred)
+        not_by_dot = barred.merged(Pairs(own.offsets, own.items)) if len(barred) else own
+        best = self._dense.top_k(comm, queries, not_by_dot, k)
+        vectors = np.zeros((len(queries), self._vectors.shape[1]), np.float32)
         vectors[:, : queries.shape[1]] = queries
+        heaps, lasts = np.full((len(queries), k), EMPTY), best.scores[:, -1].copy()
 
         def rescore_run(first: int, start: int, stop: int) -> None:
             run, block = slice(start, stop), (first, self._vectors, self._eligible, self._graph)
-            rows = _rows(seen, start, stop), _rows(barred, start, stop), (_rows(sure, start, stop), gains)
-            about = vectors[run], term.scales[run], bounds[run]
-            rescore(about, *rows, block, _room(self._share), heaps[run])
+            rows = _rows(seen, run, term.emphasis), _rows(barred, run), _rows(own, run, own.values)
+            about = vectors[run], term.scales[run], lasts[run], _ROUNDING * self._longest
+            try:
+                room = self._rooms.pop()
+            except IndexError:
+                room = _room(self._share)
+            rescore(about, *rows, best.indexes[run], block, room, heaps[run])
+            self._rooms.append(room)
 
         products = _PRODUCTS_AN_ENTRY * self._entries_an_item * len(seen) // max(1, len(queries))
         for owner in visit(comm, self._vectors, self._eligible, *self._graph):
             in_runs(comm, len(queries), products, partial(rescore_run, self._share.bounds[owner]))
         return Lists(*unpack(heaps))
-
-
-def _together(best: np.ndarray, own: Pairs) -> tuple[Pairs, np.ndarray]:
-    """Each query's best items followed by its own, in no order, and what each gains."""
-    offsets = own.offsets + best.shape[1] * np.arange(len(own.offsets))
-    items, gains = np.empty(offsets[-1], np.int32), np.zeros(offsets[-1], np.float32)
-    items[offsets[:-1, None] + np.arange(best.shape[1])] = best
-    places = np.arange(len(own)) + best.shape[1] * (own.users().astype(np.int64) + 1)
-    items[places], gains[places] = own.items, own.values_or_ones()
-    return Pairs(offsets, items), gains

@@ -21,6 +21,7 @@ class Rows(NamedTuple):
 
     offsets: np.ndarray
     items: np.ndarray
+    weights: np.ndarray  # of the items; empty where all weigh 1
 
 
 class GraphBlock(NamedTuple):
@@ -35,12 +36,13 @@ class GraphBlock(NamedTuple):
 def _add_rows(sources: Rows, query: int, graph: GraphBlock, sums: np.ndarray, touched: np.ndarray) -> Any:
     """Gives how many items were touched. The order of the sums is that of the sources, on any ranks."""
     count = np.uint32(0)
-    for source in sources.items[sources.offsets[query] : sources.offsets[query + 1]]:
+    for pair in range(sources.offsets[query], sources.offsets[query + 1]):
+        source, weight = sources.items[pair], sources.weights[pair] if len(sources.weights) else np.float32(1)
         for entry in range(graph.starts[np.uint32(source)], graph.starts[np.uint32(source + 1)]):
             item = graph.targets[np.uint64(entry)]
             touched[count] = item
             count = np.uint32(count + (sums[item] == 0))
-            sums[item] += graph.weights[np.uint64(entry)]
+            sums[item] += weight * graph.weights[np.uint64(entry)]
     return count
 
 
@@ -56,45 +58,56 @@ def rescore(
     queries: tuple,
     sources: Rows,
     barred: Rows,
-    sure: tuple,
+    sure: Rows,
+    best: np.ndarray,
     block: tuple,
     room: tuple,
     heaps: np.ndarray,
 ) -> None:
     """Offer a block's items to each query's heap.
 
-    `queries` has their vectors, their scales, and a bound on the dot product of any item that is not `sure`.
-    `sure` has items that are scored in any case, with what each gains besides. They may also be barred.
+    `queries` has their vectors, their scales, the last dot product of `best`, and its error for a unit query.
+    The items in `sure` are scored in any case: its rows with their weights as gains, and the query's `best`.
     """
-    vectors, scales, bounds = queries
-    (sure_rows, gains), (first, item_vectors, eligible, graph), (sums, touched) = sure, block, room
+    vectors, scales, lasts, slack = queries
+    (first, item_vectors, eligible, graph), (sums, touched) = block, room
     for query in range(len(heaps)):
         count, vector, scale = (
             _add_rows(sources, query, graph, sums, touched),
             vectors[query],
             scales[query],
         )
-        for entry in range(sure_rows.offsets[query], sure_rows.offsets[query + 1]):
-            item = np.uint64(sure_rows.items[entry] - first)
+        for entry in range(sure.offsets[query], sure.offsets[query + 1]):
+            item = np.uint64(sure.items[entry] - first)
             if item < np.uint64(len(sums)) and eligible[item]:
-                score = row_dot(vector, item_vectors[item]) + scale * sums[item] + gains[entry]
-                offer(heaps, query, score, sure_rows.items[entry])
-        _mark(sure_rows, query, first, sums, _DONE)
+                score = row_dot(vector, item_vectors[item]) + scale * sums[item] + sure.weights[entry]
+                offer(heaps, query, score, sure.items[entry])
+        for index in best[query]:
+            item = np.uint64(index - first)
+            if item < np.uint64(len(sums)) and eligible[item]:
+                offer(heaps, query, row_dot(vector, item_vectors[item]) + scale * sums[item], index)
+                sums[item] = _DONE
+        _mark(sure, query, first, sums, _DONE)
         _mark(barred, query, first, sums, _DONE)
 
+        bound = np.float32(lasts[query] + slack * np.sqrt(np.float64(row_dot(vector, vector))))
+        bound = bound if best[query, -1] >= 0 else np.float32(-np.inf)
         highest, least = np.float32(0), threshold(heaps[query, 0])
         for place in touched[:count]:
             highest = max(highest, sums[place])
         for floor in (_FIRST_PART * highest, np.float32(0)):
             for place in touched[:count]:
                 total = sums[place]
-                if total > floor and bounds[query] + scale * total >= least and eligible[place]:
+                if total > floor and bound + scale * total >= least and eligible[place]:
                     score = row_dot(vector, item_vectors[place]) + scale * total
                     offer(heaps, query, score, first + np.int64(place))
                     least, sums[place] = threshold(heaps[query, 0]), _DONE
         for place in touched[:count]:
             sums[place] = 0
-        _mark(sure_rows, query, first, sums, np.float32(0))
+        for index in best[query]:
+            if np.uint64(index - first) < np.uint64(len(sums)):
+                sums[index - first] = 0
+        _mark(sure, query, first, sums, np.float32(0))
         _mark(barred, query, first, sums, np.float32(0))
 
 

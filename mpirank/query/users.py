@@ -10,10 +10,13 @@ from mpirank.data import Dataset, Ids, Model, Pairs
 from mpirank.data.dataset import DISLIKES
 from mpirank.data.events import tallied
 from mpirank.methods import METHODS
+from mpirank.query.topk import lengths_of
 from mpirank.wording import counted
 
 SOURCES = ["model", "history", "popular"]
 TRAINED, FOLDED, UNKNOWN_USER = range(3)
+
+_NEW_PART = 0.5  # of a known user's taste, which the items that they add come to have at most
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,9 @@ class QueryUsers:
     seen: Pairs  # in the model's item indexes
     disliked: Pairs  # likewise; none of them is in `seen`
     sources: np.ndarray  # where each vector came from; an UNKNOWN_USER has none, and gets the popularity list
+    added: Pairs | None = None  # what a history adds to the seen items of users who had some
+    excluded: Pairs | None = None
+    candidates: Pairs | None = None  # all the items, if None
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -32,11 +38,29 @@ class QueryUsers:
     def rows(self, start: int, stop: int) -> "QueryUsers":
         run = slice(start, stop := min(stop, len(self)))
         seen, disliked = self.seen.rows(start, stop), self.disliked.rows(start, stop)
-        return QueryUsers(self.ids[run], self.vectors[run], seen, disliked, self.sources[run])
+        more = (
+            None if one is None else one.rows(start, stop)
+            for one in (self.added, self.excluded, self.candidates)
+        )
+        return QueryUsers(self.ids[run], self.vectors[run], seen, disliked, self.sources[run], *more)
 
     def barred(self, keep_seen: bool) -> Pairs:
         """What is not to be listed."""
-        return self.disliked if keep_seen else Pairs(self.seen.offsets, self.seen.items).merged(self.disliked)
+        barred = self.disliked.merged(self.excluded) if self.excluded else self.disliked
+        return barred if keep_seen else Pairs(self.seen.offsets, self.seen.items).merged(barred)
+
+    def emphasis(self) -> np.ndarray | None:
+        """How often each seen pair counts in a sum over its user's items. None if all count once."""
+        if not self.added:
+            return None
+        counts, users = self.added.counts(), self.seen.users()
+        part, stretch = _new_part(counts), self.seen.counts() / np.maximum(counts, 1)
+        is_added = self.added.holds(self.seen.keys())
+        return ((1 - part)[users] + is_added * (part * stretch)[users]).astype(np.float32)
+
+
+def _new_part(counts: np.ndarray) -> np.ndarray:
+    return _NEW_PART * counts / (counts + 1)
 
 
 def rows_for(comm: Comm, dataset: Dataset, ids: pa.LargeStringArray) -> Pairs:
@@ -81,6 +105,32 @@ def named(comm: Comm, model: Model, ids: pa.LargeStringArray, history: Dataset |
     return asked if history is None else _with_history(comm, model, asked, history)
 
 
+def visitors(comm: Comm, model: Model, seen: Pairs) -> QueryUsers:
+    """Collective. Users without ids, who have seen these rows of items just now."""
+    count, method = seen.user_count, METHODS[model.settings.method]
+    if model.seen.pairs.times is not None:
+        seen = replace(seen, times=np.full(len(seen), np.iinfo(np.int64).max))
+    vectors = (
+        method.trainer.fold_in(comm, model, seen)
+        if method.personal
+        else np.zeros((count, model.item_vectors.shape[1]), np.float32)
+    )
+    sources = np.where((seen.counts() > 0) & method.personal, np.int8(FOLDED), np.int8(UNKNOWN_USER))
+    return QueryUsers(pa.nulls(count, pa.large_string()), vectors, seen, Pairs.none(count), sources)
+
+
+def _lean(comm: Comm, model: Model, vectors: np.ndarray, added: Pairs) -> None:
+    """Collective. Move vectors toward those of the added items alone, which a long past would drown."""
+    counts, tastes = added.counts(), slice(model.facts.get("taste_factors"))
+    rows = counts > 0
+    old, new = (
+        vectors[rows],
+        METHODS[model.settings.method].trainer.fold_in(comm, model, added.keep_users(rows)),
+    )
+    new[:, tastes] *= (lengths_of(old[:, tastes]) / np.maximum(lengths_of(new[:, tastes]), 1e-15))[:, None]
+    vectors[rows] = old + _new_part(counts[rows])[:, None] * (new - old)
+
+
 def _with_history(comm: Comm, model: Model, asked: QueryUsers, history: Dataset) -> QueryUsers:
     history = replace(history, pairs=tallied(history.pairs)) if model.has_repeats else history
     item_indexes = model.seen.items.find_all(comm, history.items)
@@ -98,5 +148,9 @@ def _with_history(comm: Comm, model: Model, asked: QueryUsers, history: Dataset)
     if comm.any(changed.any()):
         folded = method.trainer.fold_in(comm, model, seen.keep(changed[seen.users()]))
         asked.vectors[changed] = folded[changed]
+    added = seen.without(asked.seen)
+    added = added.keep((changed & (asked.sources == TRAINED))[added.users()])
+    if comm.any(len(added)):
+        _lean(comm, model, asked.vectors, added)
     sources = np.where(changed, np.int8(FOLDED), asked.sources)
-    return replace(asked, seen=seen, disliked=disliked.without(seen), sources=sources)
+    return replace(asked, seen=seen, disliked=disliked.without(seen), sources=sources, added=added)

@@ -110,7 +110,6 @@ def test_parameters_follow_scikit_learn():
         (lambda: fit(MATRIX, valid=MATRIX, metric="auc"), "unknown metric"),
         (lambda: fit(MATRIX, init=mpirank.Popular().fit(MATRIX)), "init must be of the method bpr"),
         (lambda: fit(MATRIX).recommend([1], k=0), "k must be"),
-        (lambda: fit(MATRIX).recommend([]), "has no ids"),
         (lambda: mpirank.rsvd(np.eye(3), 1), "sparse matrix"),
         (lambda: mpirank.load("no such file.h5"), "No such file"),
     ],

@@ -65,7 +65,15 @@ def test_a_user_s_own_mpi_program(generated_log, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/commands.md", "docs/python.md", "docs/neighbors.md", "docs/blend.md"]
+    "page",
+    [
+        "README.md",
+        "docs/commands.md",
+        "docs/python.md",
+        "docs/neighbors.md",
+        "docs/blend.md",
+        "docs/serving.md",
+    ],
 )
 def test_the_manual_s_examples(page, generated_log, tmp_path):
     """Blocks marked `bash` or `python` run in order, beside a log.csv. Those marked `sh` install things."""

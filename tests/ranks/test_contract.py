@@ -127,9 +127,6 @@ def test_strangers_get_the_popularity_list_and_are_named(comm, model, caplog):
     check_list(lists_of(comm, table)["nobody"], LIKED.sum(axis=0), np.arange(150) >= 70, ITEMS, 5)
     assert [row["source"] for row in all_rows(comm, table)] == ["popular"] * 5 + ["model"] * 5
     assert ("`users` has 1 unknown id of 2" in caplog.text and "'nobody'" in caplog.text) == (comm.rank == 0)
-    for question in ({"users": ["nobody"]}, {"only": ["nothing"]}, {"exclude": ["nothing"]}):
-        with pytest.raises(mpirank.InputError, match="knows none"):
-            model.recommend(**question)
 
 
 def test_histories_fold_new_users_in_and_add_to_known_ones(comm, model):
