@@ -27,8 +27,7 @@ EVERY_PAIR = pd.DataFrame({"user": USERS.repeat(100), "item": np.tile(ITEMS, 80)
 LOG = pd.concat([EVERY_PAIR[LIKED.ravel()], EVERY_PAIR[LIKED.ravel()][::4]])
 LOG["time"] = 1_700_000_000 + RANDOM.integers(10**7, size=len(LOG))
 CANDIDATES, EXCLUDED = (EVERY_PAIR.sample(count, replace=True, random_state=count) for count in (900, 3000))
-DRAWN = ("bpr", "blend")  # their fold-in depends on the batch
-PERSONAL = [name for name, method in METHODS.items() if method.personal and name not in DRAWN]
+PERSONAL = [name for name, method in METHODS.items() if method.personal]
 
 
 def every_signal(settings):
@@ -198,8 +197,7 @@ def test_explanations_are_the_same_on_any_ranks(model, monkeypatch):
     shared = on_three_ranks(
         model, lambda comm, part: all_rows(comm, part.recommend(uneven_rows(comm, users), 3, explain=True))
     )
-    if model._model.settings.method not in DRAWN:
-        assert [row["because"] for row in shared] == [row["because"] for row in rows]
+    assert [row["because"] for row in shared] == [row["because"] for row in rows]
     assert all(row["because_titles"] == [item.upper() for item in row["because"]] for row in rows)
     assert rows[-1]["because"] == []
     assert any(row["because"] for row in rows) != isinstance(model, mpirank.Popular)
@@ -223,7 +221,7 @@ def test_a_blend_s_parts_are_its_signals_and_add_up(monkeypatch):
 
 
 def test_the_commands(models, tmp_path):
-    (model := models["neighbors"]).save(tmp_path / "model.h5")
+    (model := models["blend"]).save(tmp_path / "model.h5")
     CANDIDATES.to_csv(tmp_path / "pairs.csv", index=False)
     EXCLUDED.to_parquet(tmp_path / "excluded.parquet")
     (stock := pd.DataFrame({"price": 1, "item": ITEMS[20:]})).to_parquet(tmp_path / "stock.parquet")

@@ -1,4 +1,4 @@
-"""Training DBPR, and folding users into a trained model with the same kernel."""
+"""Training DBPR, and folding users into a trained model."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,7 +14,7 @@ from mpirank.data import Dataset, Model, Pairs, Shape, State
 from mpirank.data.hashing import stream
 from mpirank.data.item_blocks import ItemBlocks
 from mpirank.errors import Diverged, InputError
-from mpirank.jit.vectors import padded, padded_width, padded_zeros
+from mpirank.jit.vectors import padded, padded_width
 from mpirank.linalg.products import exercise_kernels
 from mpirank.linalg.rsvd import memory_needed
 from mpirank.methods.bpr import BPRSettings
@@ -27,10 +27,10 @@ from mpirank.methods.bpr.strata import Schedule
 from mpirank.methods.bpr.update import Rates
 from mpirank.methods.bpr.weights import weights_of
 from mpirank.methods.bpr.worker import Worker
+from mpirank.methods.folding import ranked_above_others
 from mpirank.methods.trainer import Trainer, two_pairs
 from mpirank.wording import counted
 
-_FOLD_IN_PASSES = 20
 _SMALLEST_GOOD_BLOCK = 30
 _COLLAPSED = (RANDOM_LENGTH / 10) ** 2  # mean squared length
 _PORTIONS = 2**31  # the key of their random stream, in the place of a stop
@@ -44,16 +44,10 @@ def _diverged(settings: Resolved, epoch: int) -> Diverged:
     )
 
 
-def rates_at(settings: Resolved, progress: float, items_frozen: bool = False) -> Rates:
+def rates_at(settings: Resolved, progress: float) -> Rates:
     """The step sizes when a part `progress` of the epochs is done."""
-    user_step = settings.learning_rate * (1 - progress)
-    item_step = 0 if items_frozen else user_step
-    shrinking = (
-        user_step * settings.user_regularization,
-        item_step * settings.positive_regularization,
-        item_step * settings.negative_regularization,
-    )
-    return Rates(*map(np.float32, (user_step, item_step, *(1 - part for part in shrinking))))
+    step = settings.learning_rate * (1 - progress)
+    return Rates(*map(np.float32, (step, step, *(1 - step * part for part in settings.regularizers()))))
 
 
 def _memory_needed(shape: Shape, settings: Resolved, ranks: int) -> int:
@@ -113,17 +107,11 @@ class BPRTrainer(Trainer):
 
     @staticmethod
     def fold_in(comm: Comm, model: Model, pairs: Pairs) -> np.ndarray:
-        settings, schedule = Resolved(**model.settings.as_dict()), Schedule(comm.size)
-        item_blocks = ItemBlocks(model.all_item_counts(comm), 2 * comm.size)
-        first = schedule.blocks(0, 0, comm.rank)
-        held = item_blocks.to_blocks(comm, first, model.seen.items.share, model.item_vectors)
-        users = padded_zeros(pairs.user_count, settings.factors)
+        settings: Any = model.settings
         weights = weights_of(pairs) if settings.use_values else None
-        worker = Worker(pairs, item_blocks, users, settings.negatives, weights)
-        circuit = Circuit(comm, schedule, worker, held, 0)
-        for epoch in range(_FOLD_IN_PASSES):
-            circuit.run(epoch, rates_at(settings, epoch / _FOLD_IN_PASSES, items_frozen=True), settings.seed)
-        return users[:, : settings.factors]
+        weights = np.ones(len(pairs), np.float32) if weights is None else weights
+        step, shrinking = settings.learning_rate, settings.user_regularization
+        return ranked_above_others(comm, model, pairs, weights, settings.negatives, step, shrinking)
 
     def _advise(self, most_speed_up: float) -> None:
         ranks, warn = self.comm.size, self.comm.warn
