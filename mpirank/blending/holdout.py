@@ -16,6 +16,7 @@ from mpirank.settings import SplitRule
 _FRACTION, _MOST_FRACTION = 0.1, 0.4
 _STRAYS = 0.02, 0.001  # of the pairs: so many times may lie far in the future, and so many a little
 _LEAST_KNOWN = 0.15  # of the latest pairs, whose users came before
+_ENOUGH_USERS = 150  # who came before, whatever their part of those pairs
 _FEWEST_PAIRS = 3000
 
 
@@ -51,12 +52,11 @@ def way_to_validate(comm: Comm, dataset: Dataset, repeats: bool) -> str:
     cut = cut_in_time(comm, dataset, SplitRule(by="time", fraction=_FRACTION, repeats=repeats))
     early, late = pairs.times < cut, (lasts_and_counts(pairs)[0] if repeats else pairs.times) >= cut
     known = np.bincount(pairs.users(), early, pairs.user_count).repeat(pairs.counts()) > 0
-    all_pairs, before, after, useful = (
-        comm.total(int(n)) for n in (len(pairs), early.sum(), late.sum(), (late & known).sum())
-    )
-    return (
-        "time" if before >= (1 - _MOST_FRACTION) * all_pairs and useful >= _LEAST_KNOWN * after else "random"
-    )
+    returning = np.count_nonzero(np.bincount(pairs.users(), late & known))
+    counts = len(pairs), early.sum(), late.sum(), (late & known).sum(), returning
+    all_pairs, before, after, useful, users = comm.add_up(np.array(counts, np.int64))
+    enough = useful >= _LEAST_KNOWN * after or users >= _ENOUGH_USERS
+    return "time" if enough and before >= (1 - _MOST_FRACTION) * all_pairs else "random"
 
 
 def hold_out(comm: Comm, dataset: Dataset, settings: BlendSettings) -> Split | None:

@@ -32,7 +32,6 @@ _CANDIDATES = 40  # from each part
 _PAIRS_A_USER, _USERS = 250, (3000, 10_000)  # the sample grows with the work of training
 _FEWEST_USERS = 100  # with a held-out item among their candidates
 _COSTS = {SVD: 0.001, GRAPH: 0.001}  # to queries, as a loss for each user
-_CLEAR_LOSS = 0.98  # of the best part's score; the fit is a steadier guide than a sample's metric
 
 _TIE_BREAK = {POPULARITY: 1e-6}
 _BUY_AGAIN = {"own": 100, "own count": 1, OWN_LATELY: 1}
@@ -81,7 +80,8 @@ def weigh(comm: Comm, parts: Parts, valid: Dataset, metric: str) -> Weighing:
     assert weights
     best = max(scores, key=lambda name: scores[name])
     where = f"on {counted(len(sample.users), 'user')} held out"
-    if score < _CLEAR_LOSS * scores[best]:
+    # The best of several parts is partly luck, so the sum gives way only beyond about two standard errors.
+    if score < (1 - 2 / len(sample.users) ** 0.5) * scores[best]:
         alone = {name: _ALONE[best].get(name, 0) for name in names}
         verdict = (
             f"{best} alone, with {metric} {scores[best]:.4f} {where}, where the fitted sum has {score:.4f}"
