@@ -10,7 +10,7 @@ import implicit
 import numpy as np
 import pyarrow as pa
 import scipy.sparse
-from harness import CORES, REAL, Bench, main, matrix_of, row, seconds, table, times
+from harness import CORES, LARGE, REAL, Bench, main, matrix_of, row, seconds, table, times
 from threadpoolctl import threadpool_limits
 
 import mpirank
@@ -54,7 +54,7 @@ def speed(bench: Bench) -> None:
             "peer's lists": partial(peer.recommend, np.arange(matrix.shape[0]), matrix, 10),
         }
         fit, peer_fit, lists, peer_lists = bench.medians(
-            {key: partial(seconds, work[key]) for key in work}
+            {key: partial(seconds, work[key]) for key in work}, 1 if matrix.nnz > LARGE else None
         ).values()
         ratios.append((fit / peer_fit, peer_lists / lists))
         row(name, fit, peer_fit, times(ratios[-1][0]), lists, peer_lists, times(ratios[-1][1]))

@@ -18,7 +18,6 @@ from mpirank.methods.als import MOST_CONFIDENCE
 from mpirank.methods.als.defaults import Resolved
 from mpirank.methods.als.gradients import descend
 
-_STEPS = 2  # of conjugate gradients in a half iteration
 _STRETCH = 1.3  # each side overshoots, since the other side's next move will ask for more of the same
 _FIRST_LENGTH = 4  # of a column of the items, over the root of the regularization
 LEAST_REGULARIZATION = 1e-6
@@ -85,21 +84,18 @@ class _Systems:
             curvatures[run] += np.einsum("ij,ij->i", pulls, rows[run])
         return curvatures
 
-    def anywhere(self, holds: bool) -> bool:
-        return self.matrix.comm.any(holds)
-
 
 class Alternation:
     """Both sides' vectors, which start as zeros. Every method is collective."""
 
-    def __init__(self, matrix: RingMatrix, settings: Resolved, steps: int = _STEPS) -> None:
-        """`matrix` holds the confidences. A half iteration takes `steps` of conjugate gradients, 2 or more."""
-        self.matrix, self._steps, factors = matrix, steps, settings.factors
+    def __init__(self, matrix: RingMatrix, settings: Resolved) -> None:
+        """`matrix` holds the confidences. A half iteration takes two steps of conjugate gradients."""
+        self.matrix, factors = matrix, settings.factors
         self._regularization = max(settings.regularization, LEAST_REGULARIZATION)
         self.users = Side(matrix.user_side(factors), np.eye(factors))
         self.items = Side(matrix.item_side(factors), np.eye(factors))
         longer = matrix.user_side if len(self.users.rows) > len(self.items.rows) else matrix.item_side
-        self._work = [longer(factors) for _ in range(min(3, steps))]
+        self._work = [longer(factors) for _ in range(2)]
         if settings.weighted_regularization:
             self._set_surcharges()
 
@@ -151,4 +147,4 @@ class Alternation:
 
     def _descend(self, systems: _Systems, stretch: float) -> float:
         rows = systems.solved.rows
-        return descend(systems, rows, self._steps, stretch, [array[: len(rows)] for array in self._work])
+        return descend(systems, rows, stretch, [array[: len(rows)] for array in self._work])
