@@ -1,12 +1,21 @@
 #!/usr/bin/env bash
-# Installs into .venv, then runs the tests: tests/alone in one process, tests/ranks under mpiexec.
+# Installs into .venv, then runs the tests: tests/alone in plain processes, tests/ranks under mpiexec.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 run/install.sh test
 export PATH="$PWD/.venv/bin:$PATH"
 
-python -m pytest --quiet tests/alone
+# In two halves at once, since most of these tests keep only one core busy.
+half=(tests/alone/ingest tests/alone/test_{api*,blend,neighbors,re[apq]*,tune}.py)
+report=$(mktemp)
+trap 'rm -f "$report"' EXIT
+python -m pytest --quiet -p no:cacheprovider "${half[@]}" >"$report" 2>&1 &
+status=0
+python -m pytest --quiet tests/alone "${half[@]/#/--ignore=}" || status=$?
+wait $! || status=$?
+cat "$report"
+[ "$status" = 0 ] || exit "$status"
 
 # Lets ranks share a core. Only rank 0 reports; a failure on any rank prints itself and ends the job.
 export MPIR_CVAR_ENABLE_HEAVY_YIELD=1

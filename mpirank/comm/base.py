@@ -146,6 +146,15 @@ class Comm(ABC):
             self._timing = False
             self.seconds[phase] += time.perf_counter() - started
 
+    def compile_first(self, warm_up: Callable[[], object]) -> None:
+        """Collective. One rank on each host goes first, so that a cold cache is filled once and not by all."""
+        with self.timed("compiling"):
+            goes_first = self.allgather(self.host()).index(self.host()) == self.rank
+            for turn in (goes_first, not goes_first):
+                with self.together():
+                    if turn:
+                        warm_up()
+
     def say(self, message: str, level: int = logging.INFO) -> None:
         """Not collective. Rank 0 speaks for the group."""
         if self.rank == 0 and message not in (self._said or ()):

@@ -17,13 +17,8 @@ from mpirank.wording import counted, listed
 
 
 def compile_kernels(comm: Comm, settings: Settings, validates: bool) -> None:
-    """Collective. One rank on each host goes first, so that a cold cache is filled once and not by all."""
-    with comm.timed("compiling"):
-        goes_first = comm.allgather(comm.host()).index(comm.host()) == comm.rank
-        for turn in (goes_first, not goes_first):
-            with comm.together():
-                if turn:
-                    _warm_up(settings.method, validates, **settings.as_dict())
+    """Collective."""
+    comm.compile_first(lambda: _warm_up(settings.method, validates, **settings.as_dict()))
 
 
 @cache

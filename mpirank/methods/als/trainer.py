@@ -63,8 +63,7 @@ class ALSTrainer(Trainer):
         if given.regularization is not None or not probe.FEWEST_PAIRS <= shape.pairs <= probe.MOST_PAIRS:
             return settings
         _check_memory(comm, shape, settings.factors)
-        with comm.timed("compiling"), comm.together():
-            _exercise_kernels(settings.factors)
+        comm.compile_first(lambda: _exercise_kernels(settings.factors))
         return probe.probed(comm, dataset, settings)
 
     @staticmethod

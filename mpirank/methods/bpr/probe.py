@@ -31,8 +31,7 @@ def draws_to_beat_a_like(comm: Comm, dataset: Dataset, seed: int) -> float:
     held = held[(held >= 0) & (held < len(pairs))]
 
     width, item_counts = min(_FACTORS, share.total), dataset.item_totals(comm)
-    with comm.timed("compiling"):
-        exercise_kernels(width)
+    comm.compile_first(lambda: exercise_kernels(width))
     entries = damped(pairs, item_counts)
     entries[held] = 0
     users, _, items = rough_svd(comm, dataset, entries, item_counts, width, _ITERATIONS, seed)
