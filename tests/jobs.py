@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
@@ -66,6 +67,8 @@ class Job:
     def __init__(self, command, env=None, **options):
         self._mark = secrets.token_hex(8)
         self._streams = {name: tempfile.TemporaryFile() for name in ("stdout", "stderr")}  # noqa: SIM115
+        # Tests that were started in the background ignore Ctrl-C, and a job would inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         self.process = subprocess.Popen(
             list(map(str, command)),
             env=rank_environment(ranks=10**6) | {"MPIRANK_TEST_JOB": self._mark} | (env or {}),
