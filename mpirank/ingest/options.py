@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,6 +15,7 @@ from mpirank.settings import Settings, setting
 
 NO_COLUMN = "none"
 MEMORY_LIMIT = "1GB"
+LIMITS = ("memory_limit", "scratch")
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _TEXT_OR_NUMBER = ("user", "item", "value", "time", "event", "missing_id", "memory_limit")
@@ -53,16 +55,23 @@ class ReadOptions(Settings):
     decimal: str | None = setting(None, (".", ","), "The decimal mark in values.")
     time_format: str | None = _text("day-first, month-first, or such as '%d.%m.%Y %H:%M'.", "FORMAT")
     memory_limit: str | None = _text(
-        f"For each rank of `prepare`; the rest spills to the output's folder.  [default: {MEMORY_LIMIT}]",
+        f"For each rank; the rest spills to disk.  [default: what is free; for `prepare`, {MEMORY_LIMIT}]",
         "SIZE",
     )
+    scratch: str | None = _text("Where to spill: best a local disk.  [default: the output's folder]", "DIR")
 
     @classmethod
     def checked(cls, values: dict[str, Any]) -> Self:
         as_text = {name: str(int(values[name])) for name in _TEXT_OR_NUMBER if _is_whole(values.get(name))}
         if isinstance(weights := values.get("event_weights"), Mapping):
             as_text["event_weights"] = ",".join(f"{kind}={weight}" for kind, weight in weights.items())
+        if isinstance(folder := values.get("scratch"), os.PathLike):
+            as_text["scratch"] = os.fspath(folder)
         return super().checked(values | as_text)
+
+    def given(self) -> dict[str, Any]:
+        """Those that change what is read."""
+        return {name: value for name, value in super().given().items() if name not in LIMITS}
 
     def __post_init__(self) -> None:
         if self.delimiter:

@@ -38,9 +38,9 @@ def read_log(comm: Comm, source: Any, options: ReadOptions, purpose: Purpose) ->
 
 
 def write_log(comm: Comm, source: Any, options: ReadOptions, output: Path) -> None:
-    """Collective. Write the log as a data set. What does not fit in memory spills to the output's folder."""
+    """Collective. Write the log as a data set. What does not fit in memory spills to disk."""
     limit = options.memory_bytes()
-    with closing(SpillStore(limit * _STORE_SHARE, output.resolve().parent)) as store:
+    with closing(SpillStore(limit * _STORE_SHARE, Path(options.scratch or output.resolve().parent))) as store:
         write_file(comm, output, _read(comm, source, options, Purpose("if any"), store, limit))
     spilled = comm.total(store.spilled_bytes)
     comm.say(f"wrote {output}" + f", after spilling {spilled / 2**20:,.0f} MB to disk" * (spilled > 0))
