@@ -1,5 +1,6 @@
 """Small pieces of English that messages share."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -24,3 +25,8 @@ def split_in_words(split: dict[str, Any]) -> str:
         how = f"{way[split['by']]}, with seed {split['seed']}"
     part = f", holding out {100 * split['fraction']:g}%" if split.get("fraction") else ""
     return how + part + ", with repeats" * bool(split.get("repeats"))
+
+
+def in_bytes(size: float) -> str:
+    """Such as "600 MB" and "2.5 GB", in the units of --memory-limit."""
+    return f"{size / 2**30:,.1f} GB" if size >= 2**30 else f"{math.ceil(size / 2**20):,} MB"

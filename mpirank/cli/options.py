@@ -49,7 +49,7 @@ def file_option(name: str, text: str, **more: Any) -> Decorator:
     return click.option(*name.split(), type=PATH, help=text, **more)
 
 
-reading_options = settings_options(ReadOptions, "memory_limit")
+reading_options = settings_options(ReadOptions)
 data_argument = click.argument("data", nargs=-1, required=True, type=PATH)
 model_argument = click.argument("model", type=PATH)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

@@ -128,7 +128,7 @@ class Comm(ABC):
             failure = error
         self.barrier()
         if self.any(failure is not None):
-            expected = failure is None or isinstance(failure, MpirankError | OSError)
+            expected = failure is None or isinstance(failure, MpirankError | OSError | MemoryError)
             told = failure if expected else MpirankError(f"rank {self.rank} failed: {failure!r}")
             reports = self.allgather(told)
             raise failure or next(filter(None, reports))

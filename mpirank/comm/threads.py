@@ -5,6 +5,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
@@ -121,7 +122,10 @@ def on_threads(ranks: int, work: Callable[[Comm], T]) -> list[T]:
             failures.append(error)
             meeting.barrier.abort()
 
-    others = [threading.Thread(target=run, args=(rank,), daemon=True) for rank in range(1, ranks)]
+    # With the caller's context, which holds its budget of memory.
+    others = [
+        threading.Thread(target=copy_context().run, args=(run, rank), daemon=True) for rank in range(1, ranks)
+    ]
     for thread in others:
         thread.start()
     run(0)  # on the caller's thread, where Ctrl-C arrives

@@ -94,3 +94,18 @@ def inlined(function: F) -> F:
     """A helper that is compiled into the kernels that call it."""
     no_wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(error_model="numpy", forceinline=True, _nrt=False, **no_wrappers)(function)
+
+
+def c_function(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Compile now, or load from the disk, a function that C may call at its `address`."""
+
+    def compiled(function: Callable[..., Any]) -> Any:
+        from numba.core.ccallback import CFunc
+
+        options = {"error_model": "numpy", "_nrt": False}
+        made = CFunc(function, (signature.args, signature.return_type), {}, options)
+        made._cache = kernel(function)._cache  # type: ignore[attr-defined]
+        made.compile()
+        return made
+
+    return compiled

@@ -16,6 +16,7 @@ from mpirank.ingest.inputs import is_path, is_prepared, read_data, sources_in
 from mpirank.ingest.options import ReadOptions
 from mpirank.ingest.paths import data_in, expand, would_hold
 from mpirank.ingest.purpose import Purpose
+from mpirank.memory.budget import within_memory
 from mpirank.methods import METHODS
 from mpirank.settings import Settings
 from mpirank.storage.claims import claiming
@@ -44,7 +45,7 @@ def checked_call(
 ) -> Iterator[None]:
     """`reading` is meant for `inputs`. An output comes with its kind, as `check_name` takes it.
 
-    No other job may write the outputs until the block ends.
+    No other job may write the outputs until the block ends, and it keeps to the memory that `reading` allows.
     """
     inputs, named = (
         [one for one in inputs if one is not None],
@@ -59,7 +60,10 @@ def checked_call(
     with claiming(comm, [path for path, _ in named], taken):
         for path, kind in named:
             check_name(comm, path, kind)
-        yield
+        reading = reading or ReadOptions()
+        limit = reading.memory_bytes() if reading.memory_limit else None
+        with within_memory(comm, limit, reading.scratch, named[0][0] if named else None):
+            yield
 
 
 def _files_read(inputs: list[Any], tables: list[Path]) -> list[Path]:
@@ -80,7 +84,10 @@ def open_model(comm: Comm, model: Model | Path) -> Model:
             raise InputError(f"{model} is a model of the method {method!r}, which needs a newer mpirank")
         return METHODS[method].settings(**values)
 
-    return model if isinstance(model, Model) else load_model(comm, model, settings_of)
+    if isinstance(model, Model):
+        return model
+    with within_memory(comm):
+        return load_model(comm, model, settings_of)
 
 
 def read_beside(

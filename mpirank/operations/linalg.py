@@ -6,7 +6,6 @@ import numpy as np
 
 from mpirank.comm.base import Comm
 from mpirank.comm.machine import ranks_for
-from mpirank.comm.memory import check_memory
 from mpirank.comm.threads import on_threads
 from mpirank.data import Pairs, Share
 from mpirank.errors import InputError
@@ -14,6 +13,7 @@ from mpirank.ingest.assemble.matrices import check_matrix, pairs_of
 from mpirank.linalg.products import RingMatrix
 from mpirank.linalg.rsvd import RandomizedSVD, default_oversample, memory_needed
 from mpirank.linalg.tsqr import orthonormalise
+from mpirank.memory.budget import check_memory
 from mpirank.settings import MAX_FACTORS, check_number
 from mpirank.wording import counted
 

@@ -8,6 +8,9 @@ from typing import Any
 from mpirank.comm.base import Comm, T
 from mpirank.comm.machine import ranks_for
 from mpirank.comm.threads import on_threads
+from mpirank.memory.budget import check_memory
+
+_BYTES_A_VECTOR = 256
 
 
 @functools.cache
@@ -50,4 +53,6 @@ def spread(comm: Comm, threads: int | None, work: Callable[..., T], *wholes: Any
     """
     if (threads := threads or ranks_for(len(wholes[0].pairs))) == 1:
         return [work(comm, *wholes)]
+    users, items, pairs = wholes[0].shape(comm)
+    check_memory(comm, 8 * pairs + _BYTES_A_VECTOR * (users + items))  # the threads cannot get ready to spill
     return on_threads(threads, lambda rank: work(rank, *(whole and whole.part(rank) for whole in wholes)))

@@ -10,10 +10,10 @@ import numpy as np
 
 from mpirank.arrow import text_array, text_buffers
 from mpirank.comm.base import Comm
-from mpirank.comm.memory import check_memory
 from mpirank.data import Dataset, Ids, Pairs, Share
 from mpirank.data.dataset import DISLIKES
 from mpirank.data.pairs import COLUMNS
+from mpirank.memory.budget import check_memory
 from mpirank.storage import hdf5
 from mpirank.storage.reader import Reader, as_damage, damaged, reading
 

@@ -6,13 +6,13 @@ from functools import cache
 import numpy as np
 
 from mpirank.comm.base import Comm
-from mpirank.comm.memory import check_memory
 from mpirank.comm.threads import alone
 from mpirank.data import Dataset, Model, Pairs, State
 from mpirank.data.dataset import Shape
 from mpirank.jit.vectors import padded_width
 from mpirank.linalg import tall
 from mpirank.linalg.products import RingMatrix, exercise_kernels
+from mpirank.memory.budget import check_memory
 from mpirank.methods.als import ALSSettings, probe
 from mpirank.methods.als.alternation import Alternation, confidences_of
 from mpirank.methods.als.defaults import Resolved, resolve, rounded

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from mpirank.comm.base import Comm
-from mpirank.comm.memory import check_memory
 from mpirank.comm.threads import alone
 from mpirank.data import Dataset, Model, Pairs, Shape, State
 from mpirank.data.hashing import stream
@@ -17,6 +16,7 @@ from mpirank.errors import Diverged, InputError
 from mpirank.jit.vectors import padded, padded_width
 from mpirank.linalg.products import exercise_kernels
 from mpirank.linalg.rsvd import memory_needed
+from mpirank.memory.budget import check_memory
 from mpirank.methods.bpr import BPRSettings
 from mpirank.methods.bpr.circuit import Circuit, LapWork
 from mpirank.methods.bpr.defaults import Resolved, resolve

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from mpirank.comm.base import Comm
-from mpirank.comm.memory import check_memory
 from mpirank.comm.threads import alone
 from mpirank.data import Dataset, Model, Pairs
+from mpirank.memory.budget import check_memory
 from mpirank.methods.neighbors import NeighborsSettings
 from mpirank.methods.neighbors.graph import build_graph
 from mpirank.methods.trainer import SparseTerm, Trainer, two_pairs

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from mpirank.comm.base import Comm
-from mpirank.comm.memory import check_memory
 from mpirank.data import Dataset, Model, Pairs, State
 from mpirank.linalg.products import RingMatrix, exercise_kernels
 from mpirank.linalg.rsvd import RandomizedSVD, memory_needed
+from mpirank.memory.budget import check_memory
 from mpirank.methods.folding import weighted_sums
 from mpirank.methods.svd import SVDSettings
 from mpirank.methods.svd.defaults import Resolved, default_shift, resolve

@@ -1,4 +1,4 @@
-"""Refusing, before it starts, a job that cannot fit in memory."""
+"""How much more memory a rank may take on this machine."""
 
 import math
 import os
@@ -8,12 +8,9 @@ from pathlib import Path
 import psutil
 
 from mpirank.comm.base import Comm
-from mpirank.errors import MpirankError
-from mpirank.wording import counted
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
-_NOT_WORTH_CHECKING = 2**25
 
 
 def _cgroup_limits() -> list[int]:
@@ -35,7 +32,12 @@ def _slurm_limits() -> list[int]:
     return [mebibytes << 20] if mebibytes else []
 
 
-def _room_for_a_rank(comm: Comm) -> float:
+def _below(kind: int, used: int) -> float:
+    limit = resource.getrlimit(kind)[0]
+    return math.inf if limit == resource.RLIM_INFINITY else limit - used
+
+
+def free_memory(comm: Comm) -> float:
     """Collective. The bytes that the tightest rank may still take."""
     used, here = psutil.Process().memory_info(), comm.host()
     private = used.rss - getattr(used, "shared", 0)  # the libraries are in memory once for all ranks
@@ -43,22 +45,9 @@ def _room_for_a_rank(comm: Comm) -> float:
     in_use = sum(dict(ranks).values())  # by process, since ranks may be threads
     below_limits = [limit - in_use for limit in _cgroup_limits() + _slurm_limits()]
     room = min([psutil.virtual_memory().available, *below_limits]) / len(ranks)
-    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-        room = min(room, address_space - used.vms)
-    return -comm.largest(-float(room))
+    return -comm.largest(-float(min(room, _below(resource.RLIMIT_DATA, getattr(used, "data", 0)))))
 
 
-def check_memory(comm: Comm, shared: int, on_every_rank: int = 0) -> None:
-    """Collective. `shared` is the bytes that the job is about to take in all, to be split among the ranks."""
-    needed = shared / comm.size + on_every_rank
-    if needed < _NOT_WORTH_CHECKING:
-        return
-    room = _room_for_a_rank(comm)
-    if needed > room:
-        cure = "give each rank more memory"
-        if room > on_every_rank:
-            cure = f"use at least {counted(math.ceil(shared / (room - on_every_rank)), 'rank')} with that much each"
-        raise MpirankError(
-            f"this job needs about {needed / 2**30:.2f} GiB more a rank on {counted(comm.size, 'rank')}, and"
-            f" {max(room, 0) / 2**30:.2f} GiB is free for each: {cure} (more machines), or fewer factors"
-        )
+def free_addresses(comm: Comm) -> float:
+    """Collective. Likewise under `ulimit -v`, which counts spilled arrays too."""
+    return -comm.largest(-float(_below(resource.RLIMIT_AS, psutil.Process().memory_info().vms)))
