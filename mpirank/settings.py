@@ -13,6 +13,7 @@ from mpirank.errors import InputError
 from mpirank.wording import listed
 
 MAX_FACTORS = 2048
+MAX_NEIGHBORS = 2000
 METRIC = "ndcg@10"  # what is validated by, unless another is named
 CHECKPOINT_SECONDS = 300
 TUNING_SECONDS = 300
@@ -28,6 +29,11 @@ def setting(default: Any, kind: Any, text: str, low: float = 0, high: float = ma
 
 def seed_setting() -> Any:
     return setting(0, int, "Seed of the random draws.", high=2**63 - 1)
+
+
+def rounded(value: float) -> float:
+    """A setting that a rule has worked out, to two digits: easy to read, and the rank count cannot show in it."""
+    return float(f"{value:.2g}")
 
 
 def flag_of(name: str) -> str:

@@ -1,6 +1,5 @@
 """Which pairs fit the weights, and the clock that trends go by. Every function is collective."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from mpirank.comm.base import Comm
 from mpirank.data import Dataset
 from mpirank.data.events import lasts_and_counts
 from mpirank.errors import InputError
-from mpirank.evaluation.splits import Split, cut_in_time, split
+from mpirank.evaluation.splits import Split, cuts_in_time, parts_of
 from mpirank.methods.blend import BlendSettings
 from mpirank.settings import SplitRule
 
@@ -36,10 +35,7 @@ class Clock(NamedTuple):
 
 
 def clock_of(comm: Comm, dataset: Dataset, repeats: bool) -> Clock:
-    cut, late, latest = (
-        cut_in_time(comm, dataset, SplitRule(by="time", fraction=part, repeats=repeats))
-        for part in (_FRACTION, *_STRAYS)
-    )
+    cut, late, latest = cuts_in_time(comm, dataset, repeats, _FRACTION, *_STRAYS)
     now = min(latest, late + (late - cut)) if late > cut else latest
     return Clock(now, max(1, now - cut))
 
@@ -49,10 +45,10 @@ def way_to_validate(comm: Comm, dataset: Dataset, repeats: bool) -> str:
     pairs, split_by = dataset.pairs, dataset.origin.get("split", {}).get("by", "time")
     if pairs.times is None or split_by != "time":
         return "last" if split_by == "last" and pairs.times is not None else "random"
-    cut = cut_in_time(comm, dataset, SplitRule(by="time", fraction=_FRACTION, repeats=repeats))
+    (cut,) = cuts_in_time(comm, dataset, repeats, _FRACTION)
     early, late = pairs.times < cut, (lasts_and_counts(pairs)[0] if repeats else pairs.times) >= cut
-    known = np.bincount(pairs.users(), early, pairs.user_count).repeat(pairs.counts()) > 0
-    returning = np.count_nonzero(np.bincount(pairs.users(), late & known))
+    known = np.logical_or.reduceat(early, pairs.offsets[:-1]).repeat(pairs.counts())  # no row is empty
+    returning = np.count_nonzero(np.logical_or.reduceat(late & known, pairs.offsets[:-1]))
     counts = len(pairs), early.sum(), late.sum(), (late & known).sum(), returning
     all_pairs, before, after, useful, users = comm.add_up(np.array(counts, np.int64))
     enough = useful >= _LEAST_KNOWN * after or users >= _ENOUGH_USERS
@@ -68,6 +64,6 @@ def hold_out(comm: Comm, dataset: Dataset, settings: BlendSettings) -> Split | N
         by=settings.validate_by, fraction=fraction, repeats=settings.repeats, seed=settings.seed ^ 1
     )
     try:
-        return split(comm, replace(dataset, origin={}), rule, quiet=True)
+        return parts_of(comm, dataset, rule)
     except InputError:  # one side is empty
         return None

@@ -21,7 +21,7 @@ from mpirank.methods import METHODS
 from mpirank.methods.blend import BlendSettings
 from mpirank.methods.trainer import SparseTerm, Trainer, two_pairs
 from mpirank.query.graph import graph_scores
-from mpirank.settings import Settings
+from mpirank.settings import Settings, rounded
 from mpirank.training.loop import train
 from mpirank.training.starting import compile_kernels, start_from
 from mpirank.wording import listed
@@ -31,7 +31,7 @@ _MANY_PAIRS, _MOST_EPOCHS = 5_000_000, 40
 _GROWTH = 1.25  # of the pairs, beyond which --init fits the weights again; a tenth of it is held out
 _WARM_SPEED = 3  # from an earlier model, DBPR takes so many times fewer epochs
 _SVD_ITERATIONS = 6
-_MOST_NEIGHBORS = 100
+_USUAL_NEIGHBORS = 100
 # Beside a signal of popularity, a graph does best that leans less to popular items than it would alone.
 _EXPONENTS = {"user_exponent": 0.5, "source_exponent": 0.8, "target_exponent": 0.5}
 
@@ -90,15 +90,13 @@ class BlendTrainer(Trainer):
         if (pairs := dataset.shape(comm).pairs) < _MANY_PAIRS:
             bpr.epochs = given.epochs or max(bpr.epochs, min(2 * bpr.epochs, _MOST_EPOCHS))
         if given.regularization is None:
-            bpr.regularization = float(
-                f"{np.clip((300_000 / pairs) ** 0.6, 0.6, 1) * bpr.regularization:.2g}"
-            )
+            bpr.regularization = rounded(np.clip((300_000 / pairs) ** 0.6, 0.6, 1) * bpr.regularization)
         svd, graph = (_resolved(comm, dataset, _part_settings(given, name)) for name in ("svd", "neighbors"))
         return replace(
             given,
             **{name: getattr(bpr, name) for name in _OF_BPR},
             svd_factors=min(svd.factors, given.svd_factors or 2 * bpr.factors),
-            neighbors=given.neighbors or min(graph.neighbors, _MOST_NEIGHBORS),
+            neighbors=given.neighbors or min(graph.neighbors, _USUAL_NEIGHBORS),
             validate_by=given.validate_by or way_to_validate(comm, dataset, given.repeats),
         )
 

@@ -44,6 +44,11 @@ class Dataset:
             raise InputError(self.origin.get("no_times", "this data has no times; name them with --time"))
         return self.pairs.times
 
+    @property
+    def lacks_events(self) -> bool:
+        """Whether it comes from a file of format 1 that merged repeats, whose later times are then lost."""
+        return bool(self.origin.get("from_format_1") and self.origin["counts"]["merged"])
+
     def with_only(self, columns: Collection[str]) -> Self:
         """Without what is optional and not named: "values", "times", and "events", which needs the other two."""
         if "events" in columns:

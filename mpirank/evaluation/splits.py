@@ -28,19 +28,29 @@ class Split(NamedTuple):
     history: Dataset | None  # of held-out users: what is known of them when their lists are made
 
 
-def split(comm: Comm, dataset: Dataset, rule: SplitRule, quiet: bool = False) -> Split:
-    """Collective. Each part has only the users and items of its own pairs. The test set has no dislikes."""
-    about, dislikes = rule.as_dict(), dataset.aside.get(DISLIKES)
-    if (rule.needs_times or rule.repeats) and lacks_events(dataset):
+def split(comm: Comm, dataset: Dataset, rule: SplitRule) -> Split:
+    """Collective. `parts_of`, for a split whose figures a user will see: it must not leak, and says where it cut."""
+    if (rule.needs_times or rule.repeats) and dataset.lacks_events:
         raise InputError(
             "this data set is of format 1, which adds up a pair's later events with its first, so a split by"
             f" {rule.by} would leak them into training; prepare the log again"
         )
+    parts = parts_of(comm, dataset, rule)
+    if cut := parts.train.origin["split"].get("cut"):
+        comm.say(f"cut at {cut}: training has the events before it")
+    return parts
+
+
+def parts_of(comm: Comm, dataset: Dataset, rule: SplitRule) -> Split:
+    """Collective. Each part has only the users and items of its own pairs. The test set has no dislikes."""
+    about, dislikes = rule.as_dict(), dataset.aside.get(DISLIKES)
     if rule.by == "time":
-        cut = parse_time(rule.at) if rule.at else cut_in_time(comm, dataset, rule)
+        cut = (
+            parse_time(rule.at)
+            if rule.at
+            else cuts_in_time(comm, dataset, rule.repeats, rule.fraction or _FRACTION)[0]
+        )
         about["cut"] = format_time(cut)
-        if not quiet:
-            comm.say(f"cut at {about['cut']}: training has the events before it")
         test = _since(dataset.pairs, cut) if rule.repeats else dataset.pairs.keep(dataset.times() >= cut)
         likes = {"training": _before(dataset.pairs, cut), "test": test}
         others = {"training": _before(dislikes.pairs, cut)} if dislikes else {}
@@ -60,16 +70,10 @@ def split(comm: Comm, dataset: Dataset, rule: SplitRule, quiet: bool = False) ->
     return Split(part("training"), part("test"), part("history") if "history" in likes else None)
 
 
-def lacks_events(dataset: Dataset) -> bool:
-    return bool(dataset.origin.get("from_format_1") and dataset.origin["counts"]["merged"])
-
-
-def cut_in_time(comm: Comm, dataset: Dataset, rule: SplitRule) -> int:
-    """Collective. The time from which on there is the rule's fraction of the pairs, or with repeats of the events."""
+def cuts_in_time(comm: Comm, dataset: Dataset, repeats: bool, *fractions: float) -> list[int]:
+    """Collective. The times from which on there are those fractions of the pairs, or with repeats of the events."""
     times = dataset.times()
-    return _cut_above(
-        comm, events_of(dataset.pairs).times if rule.repeats else times, rule.fraction or _FRACTION
-    )
+    return _cuts_above(comm, events_of(dataset.pairs).times if repeats else times, *fractions)
 
 
 def _since(pairs: Pairs, cuts: int | np.ndarray) -> Pairs:
@@ -86,9 +90,8 @@ def _before(pairs: Pairs, cuts: int | np.ndarray, side: np.ufunc = np.less) -> P
 def _not_overruled(comm: Comm, dislikes: Dataset, likes: Dataset) -> Dataset:
     """Collective. A like wins over a dislike of its pair, which must not stay behind when the like is held out."""
     liked = likes.pairs.fetch(comm, likes.users.share, likes.users.find(comm, dislikes.users.local))
-    indexes = np.zeros(len(likes.items), np.int32)
-    indexes[likes.items.share.span] = dislikes.items.find(comm, likes.items.local)
-    return replace(dislikes, pairs=dislikes.pairs.without(liked.renumbered(comm.add_up(indexes))))
+    indexes = likes.items.share.whole(comm, dislikes.items.find(comm, likes.items.local).astype(np.int32))
+    return replace(dislikes, pairs=dislikes.pairs.without(liked.renumbered(indexes)))
 
 
 def _chance(dataset: Dataset, rule: SplitRule) -> np.ndarray:
@@ -175,17 +178,24 @@ def _span(comm: Comm, dataset: Dataset, rule: SplitRule) -> str:
 
 
 def _cut_above(comm: Comm, numbers: Any, fraction: float) -> int:
-    """Collective. The highest of all ranks' int64 numbers that has that fraction of them at or above it."""
-    ordered = np.sort(numbers)
-    wanted = max(1, round(fraction * comm.total(len(numbers))))
-    low, high = -(2**63), 2**63 - 1
-    while low < high:
-        middle = (low + high + 1) // 2
-        if comm.total(len(ordered) - int(ordered.searchsorted(middle))) >= wanted:
-            low = middle
-        else:
-            high = middle - 1
-    return low
+    return _cuts_above(comm, numbers, fraction)[0]
+
+
+def _cuts_above(comm: Comm, numbers: Any, *fractions: float) -> list[int]:
+    """Collective. The highest of all ranks' int64 numbers that has each fraction of them at or above it."""
+    ordered, total = np.sort(numbers), comm.total(len(numbers))
+
+    def cut(wanted: int) -> int:
+        low, high = -(2**63), 2**63 - 1
+        while low < high:
+            middle = (low + high + 1) // 2
+            if comm.total(len(ordered) - int(ordered.searchsorted(middle))) >= wanted:
+                low = middle
+            else:
+                high = middle - 1
+        return low
+
+    return [cut(max(1, round(fraction * total))) for fraction in fractions]
 
 
 def _last_of_each_user(dataset: Dataset, keys: tuple[np.ndarray, ...], fraction: float) -> np.ndarray:

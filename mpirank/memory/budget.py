@@ -102,6 +102,12 @@ def _keep_to(budget: _Budget, limit: int) -> None:
     budget.get_ready(free_memory(budget.comm))
 
 
+def room_for_arrays() -> float:
+    """Not collective. The bytes that this process's arrays may take before they spill; infinite if none will."""
+    budget = _budget.get()
+    return budget.spiller.room if budget and budget.spiller else math.inf
+
+
 def check_memory(comm: Comm, shared: int, on_every_rank: int = 0, of_items: int = 0) -> None:
     """Collective. Get ready to spill, or refuse a job that cannot run even so.
 

@@ -16,6 +16,7 @@ from mpirank.ingest.options import ReadOptions
 from mpirank.methods import METHODS
 from mpirank.operations.inputs import checked_call, open_model, read_beside
 from mpirank.operations.threads import spread
+from mpirank.query.scores import term_of
 from mpirank.settings import METRIC, Settings
 from mpirank.storage.configs import read_config
 from mpirank.storage.exports import GAINS_FILE, GRAPH_FILE, model_tables
@@ -101,7 +102,7 @@ def save(comm: Comm, model: Model, output: Path, read_from: Iterable[Path]) -> N
 
 def export(comm: Comm, model: Model | Path, folder: Path, read_from: Iterable[Path] = ()) -> None:
     trained = open_model(comm, model)
-    term = METHODS[trained.settings.method].trainer.sparse_term(comm, trained, trained.seen.pairs)
+    term = term_of(comm, trained, trained.seen.pairs)
     tables, score = model_tables(comm, trained, *((term.scales, term.own) if term else ()))
     try:
         comm.on_first(lambda: folder.mkdir(parents=True, exist_ok=True))

@@ -6,7 +6,7 @@ from typing import Any
 from mpirank.data import Shape
 from mpirank.methods import METHODS
 from mpirank.methods.base import Range
-from mpirank.settings import Settings
+from mpirank.settings import Settings, rounded
 
 Exponents = dict[str, int]  # for each setting, the n of its Range; all are 0 at the defaults
 
@@ -27,8 +27,8 @@ class Space:
         def value(name: str, one: Range, exponent: int) -> Any:
             default = self.defaults[name]
             scaled = min(default * 2 ** (exponent / one.per_doubling), max(default, one.most))
-            rounded = max(1, round(scaled)) if isinstance(default, int) else float(f"{scaled:.2g}")
-            return rounded if exponent else default
+            moved = max(1, round(scaled)) if isinstance(default, int) else rounded(scaled)
+            return moved if exponent else default
 
         return {name: value(name, one, exponents.get(name, 0)) for name, one in self.ranges.items()}
 

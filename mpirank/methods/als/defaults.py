@@ -6,6 +6,7 @@ from typing import Any
 
 from mpirank.data.dataset import Shape
 from mpirank.methods.als import LEAST_CONFIDENCE, MOST_CONFIDENCE, ALSSettings
+from mpirank.settings import rounded
 
 
 @dataclass(kw_only=True, eq=False)
@@ -14,10 +15,6 @@ class Resolved(ALSSettings):
     iterations: int
     regularization: float
     confidence: float
-
-
-def rounded(value: float) -> float:
-    return float(f"{value:.2g}")
 
 
 def resolve(given: ALSSettings, shape: Shape, top_count: int, typical_value: float, warm: bool) -> Resolved:

@@ -11,8 +11,9 @@ from mpirank.data.hashing import random_keys, stream
 from mpirank.linalg import tall
 from mpirank.linalg.products import RingMatrix
 from mpirank.methods.als.alternation import Alternation, confidences_of
-from mpirank.methods.als.defaults import Resolved, rounded
+from mpirank.methods.als.defaults import Resolved
 from mpirank.methods.als.start import rough_svd
+from mpirank.settings import rounded
 
 FEWEST_PAIRS, MOST_PAIRS = 2_000, 2_000_000  # fewer tell too little; with more, the rule is seldom far off
 _ITERATIONS = 3

@@ -15,10 +15,11 @@ from mpirank.linalg.products import RingMatrix, exercise_kernels
 from mpirank.memory.budget import check_memory
 from mpirank.methods.als import ALSSettings, probe
 from mpirank.methods.als.alternation import Alternation, confidences_of
-from mpirank.methods.als.defaults import Resolved, resolve, rounded
+from mpirank.methods.als.defaults import Resolved, resolve
 from mpirank.methods.als.folding import solved_users
 from mpirank.methods.als.start import rough_svd
 from mpirank.methods.trainer import Trainer, two_pairs
+from mpirank.settings import rounded
 
 _COLLAPSED = 0.9999  # a loss, where vectors of zeros have 1
 

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 
 from mpirank.methods.base import VECTOR_OVERHEAD, Curve, Method, Range
-from mpirank.settings import MAX_FACTORS, Settings, seed_setting, setting
-
-MOST_NEIGHBORS = 2000
+from mpirank.settings import MAX_FACTORS, MAX_NEIGHBORS, Settings, seed_setting, setting
 
 
 @dataclass(kw_only=True, eq=False)
@@ -23,7 +21,7 @@ class BlendSettings(Settings):
     negatives: int | None = setting(None, int, "Candidates that DBPR scores for each pair.", 1, 1024)
     regularization: float | None = setting(None, float, "How much DBPR's steps shrink its vectors.")
     svd_factors: int | None = setting(None, int, "Length of the SVD's vectors.", 1, MAX_FACTORS)
-    neighbors: int | None = setting(None, int, "How many each item keeps.", 1, MOST_NEIGHBORS)
+    neighbors: int | None = setting(None, int, "How many each item keeps.", 1, MAX_NEIGHBORS)
     seed: int = seed_setting()
 
 
@@ -42,7 +40,7 @@ METHOD = Method(
         "negatives": Range(-6, 5, 2, most=512),
         "epochs": Range(-2, 6, 2),
         "svd_factors": Range(-2, 2, 1, stride=1, most=512),
-        "neighbors": Range(-2, 3, 1, stride=1, most=MOST_NEIGHBORS),
+        "neighbors": Range(-2, 3, 1, stride=1, most=MAX_NEIGHBORS),
     },
     cost=lambda blend, shape: (
         shape.pairs

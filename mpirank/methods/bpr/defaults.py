@@ -6,6 +6,7 @@ from typing import Any
 
 from mpirank.data import Shape
 from mpirank.methods.bpr import BPRSettings
+from mpirank.settings import rounded
 
 
 @dataclass(kw_only=True, eq=False)
@@ -22,12 +23,8 @@ class Resolved(BPRSettings):
         return self.user_regularization, self.positive_regularization, self.negative_regularization
 
 
-def _rounded(value: float) -> float:
-    return float(f"{value:.2g}")
-
-
 def _within(low: float, value: float, high: float) -> float:
-    return _rounded(min(max(low, value), high))
+    return rounded(min(max(low, value), high))
 
 
 def start_length(shape: Shape) -> float:
@@ -57,14 +54,14 @@ def resolve(given: BPRSettings, shape: Shape, probe: Callable[[], float], warm: 
             0.06, 0.06 * (shape.pairs / 10_000) ** 0.35, 0.11
         )  # more would wipe what little is known
         strength = _within(0.004, 0.034 * size**-0.4 * (pairs_a_user / 25) ** -0.35, most)
-        regularization = _rounded(strength * min(1, negatives / 4))  # easy negatives pull less against it
+        regularization = rounded(strength * min(1, negatives / 4))  # easy negatives pull less against it
     more_epochs, faster = (0.5, 0.5) if warm else (4, 1.5) if start == "random" else (1, 1)
     epochs = min(200, round(_within(6, 17 / min(size, size**0.5), 150) * more_epochs))
     defaults: dict[str, Any] = {
         "factors": 128 if shape.items >= 20_000 and shape.pairs >= 200_000 else 64,
         "epochs": epochs,
         "negatives": negatives,
-        "learning_rate": _rounded(faster * _within(0.05, 0.07 * size**-0.2, 0.1)),
+        "learning_rate": rounded(faster * _within(0.05, 0.07 * size**-0.2, 0.1)),
         "regularization": regularization,
         "user_regularization": regularization,
         "positive_regularization": regularization,

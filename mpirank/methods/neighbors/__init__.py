@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 
 from mpirank.methods.base import Method, Range
-from mpirank.settings import Settings, seed_setting, setting
-
-MOST_NEIGHBORS = 2000
+from mpirank.settings import MAX_NEIGHBORS, Settings, seed_setting, setting
 
 
 @dataclass(kw_only=True, eq=False)
@@ -14,7 +12,7 @@ class NeighborsSettings(Settings):
 
     method = "neighbors"
 
-    neighbors: int | None = setting(None, int, "How many each item keeps.", 1, MOST_NEIGHBORS)
+    neighbors: int | None = setting(None, int, "How many each item keeps.", 1, MAX_NEIGHBORS)
     user_exponent: float | None = setting(None, float, "How much less a user with many items counts.", 0, 3)
     source_exponent: float | None = setting(None, float, "How much less a user's popular item counts.", 0, 3)
     target_exponent: float | None = setting(None, float, "How much a popular neighbour is held back.", 0, 3)
@@ -30,7 +28,7 @@ METHOD = Method(
         "target_exponent": Range(-12, 6, 4, most=1),
         "source_exponent": Range(-12, 4, 6, most=1.2),
         "user_exponent": Range(-12, 4, 4, most=1.5),
-        "neighbors": Range(-6, 4, 2, most=MOST_NEIGHBORS),
+        "neighbors": Range(-6, 4, 2, most=MAX_NEIGHBORS),
     },
     cost=lambda graph, shape: shape.pairs * (200 + graph.neighbors),
 )

@@ -11,10 +11,11 @@ from mpirank.data import Dataset, Pairs
 from mpirank.data.hashing import random_fractions, stream
 from mpirank.jit.compiling import kernel
 from mpirank.jit.heaps import EMPTY, offer, threshold, unpack
+from mpirank.memory.budget import room_for_arrays
 
 # The work is the sum of the squares of the users' counts, so beyond these a seeded sample stands for all.
 MOST_ITEMS_A_USER, MOST_USERS_AN_ITEM = 500, 5000
-_ENTRIES_A_BATCH = 2**25
+_ENTRIES_A_BATCH = 2**20, 2**25  # at least and at most
 
 
 def build_graph(
@@ -34,9 +35,12 @@ def build_graph(
     target_scales = (item_counts ** -float(settings.target_exponent)).astype(np.float32)
     heaps = np.full((len(own_counts), min(settings.neighbors, max(1, len(item_counts) - 1))), EMPTY)
     room = np.zeros(len(item_counts), np.float32), np.empty(len(item_counts) + 1, np.uint32)
+    is_here = (
+        comm.size == 1 and rows.items.nbytes < room_for_arrays() / 4
+    )  # spilled rows must be read in order
     for start, stop in comm.in_step(_batches(users_of, comm.total(len(rows)) / share.total), (0, 0)):
         batch, theirs, weights = users_of.rows(start, stop), rows, user_weights
-        if comm.size > 1:
+        if not is_here:
             users, places = np.unique(batch.items, return_inverse=True)
             theirs, weights = rows.fetch(comm, share, users), share.fetch(comm, user_weights, users)
             batch = Pairs(batch.offsets, places.astype(np.int32))
@@ -66,7 +70,7 @@ def _by_item(comm: Comm, dataset: Dataset, pairs: Pairs) -> Pairs:
 
 
 def _batches(users_of: Pairs, items_a_user: float) -> Any:
-    step = int(_ENTRIES_A_BATCH / items_a_user)
+    step = int(np.clip(room_for_arrays() / 32, *_ENTRIES_A_BATCH) / items_a_user)
     return pairwise(
         [0, *users_of.offsets.searchsorted(np.arange(step, len(users_of), step)), users_of.user_count]
     )

@@ -23,7 +23,7 @@ class PopularTrainer(Trainer):
     def _users_since(self, since: str) -> np.ndarray:
         dataset = self.dataset
         dataset.times()  # refuses data without them
-        if dataset.origin.get("from_format_1") and dataset.origin["counts"]["merged"]:
+        if dataset.lacks_events:
             self.comm.warn(
                 "this data set is of format 1, which keeps only a pair's first time, so users who came back to an"
                 f" item since {since} are not counted; prepare the log again"

@@ -9,6 +9,7 @@ from mpirank.comm.base import Comm
 from mpirank.data import Shape
 from mpirank.linalg.rsvd import default_oversample
 from mpirank.methods.svd import SVDSettings
+from mpirank.settings import rounded
 
 _MEAN_ENTRY = 4.3
 
@@ -35,4 +36,4 @@ def default_shift(comm: Comm, user_counts: np.ndarray, item_counts: np.ndarray) 
     counts = np.append(user_counts, item_counts)
     pairs = comm.total(int(user_counts.sum()))
     mean_pmi = math.log(pairs) - comm.total(float(counts @ np.log(counts))) / pairs
-    return float(f"{math.exp(mean_pmi - _MEAN_ENTRY):.2g}")  # rounded, so the rank count cannot show in it
+    return rounded(math.exp(mean_pmi - _MEAN_ENTRY))
