@@ -1,4 +1,4 @@
-"""Large inputs, memory as data and ranks grow together, and the cost model. Prints docs/scaling.md's tables."""
+"""Memory as data and ranks grow together, and the cost model."""
 
 import statistics
 
@@ -12,31 +12,20 @@ ROW_BYTES = 4 * FACTORS
 
 
 def _steps(bench: Bench, users: int, items: int, pairs: int, *bpr_flags: object) -> dict[str, list]:
-    log, data, svd = (bench.work / name for name in ("scale.csv", "scale.h5", "svd.h5"))
+    data, svd = bench.work / "scale.h5", bench.work / "svd.h5"
     return {
-        "generate": ["generate", "-o", log, "--users", users, "--items", items, "--interactions", pairs],
-        "prepare": ["prepare", log, "-o", data],
+        "generate": ["generate", "-o", data, "--users", users, "--items", items, "--interactions", pairs],
         "train bpr": ["train", "bpr", data, "-o", bench.model, "--factors", FACTORS, *bpr_flags],
         "train svd": ["train", "svd", data, "-o", svd, "--factors", FACTORS],
         "recommend": ["recommend", bench.model, "-o", bench.work / "lists.parquet"],
     }
 
 
-def hundred_million(bench: Bench) -> None:
-    table(
-        "100 million pairs, 1 million users, 100,000 items, 2 ranks", "step", "seconds", "peak MB of a rank"
-    )
-    for step, command in _steps(bench, 10**6, 10**5, 10**8).items():
-        seconds, peaks = whole_process([*MPIRANK, *command, "-n", CORES])
-        row(step, seconds, max(peaks))
-
-
 def growing_together(bench: Bench) -> None:
     def peaks(users: int, items: int, pairs: int, ranks: int) -> list[float]:
         steps = list(_steps(bench, users, items, pairs, "--epochs", 2, "--negatives", 4).values())
-        for command in steps[:2]:
-            mpirank(*command)
-        return [max(whole_process([*MPIRANK, *command, "-n", ranks])[1]) for command in steps[2:]]
+        mpirank(*steps[0])
+        return [max(whole_process([*MPIRANK, *command, "-n", ranks])[1]) for command in steps[1:]]
 
     peaks(200, 200, 2000, 1)  # compiling would count towards the first peak
     net = [
@@ -124,4 +113,4 @@ def cost_model(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    harness.main([hundred_million, growing_together, cost_model], __doc__)
+    harness.main([growing_together, cost_model], __doc__)
