@@ -4,7 +4,7 @@ import statistics
 from functools import partial
 
 from harness import CORES, LARGE, REAL, Bench, flags_of, matrix_of, row, seconds, table, times
-from peers import Irspack, implicit_als
+from peers import ImplicitALS, IrspackALS
 
 import mpirank
 
@@ -32,9 +32,9 @@ def iteration_row(bench: Bench, name: str, factors: int) -> tuple[float, float]:
     mpirank.ALS(iterations=1, **settings).fit(matrix[:100])  # loads the kernels
     taken = bench.medians(
         {
-            "implicit": partial(by_peer, implicit_als),
-            "irspack": partial(by_peer, Irspack),
-            "irspack, 2 steps": partial(by_peer, Irspack, max_cg_steps=2),
+            "implicit": partial(by_peer, ImplicitALS),
+            "irspack": partial(by_peer, IrspackALS),
+            "irspack, 2 steps": partial(by_peer, IrspackALS, max_cg_steps=2),
             "command": partial(by_us, by_command),
             "python": partial(by_us, by_python),
         }

@@ -1,16 +1,17 @@
-"""The blend at its defaults: quality on the public splits, the shop's months, and time against implicit's ALS."""
+"""What race.py does not show of the default blend: more ranks, its lists' cost, and the shop month by month."""
 
 import itertools
 import logging
 import statistics
-import tarfile
 from functools import partial
 
 import implicit
 import numpy as np
 import pyarrow as pa
 import scipy.sparse
-from harness import CORES, LARGE, REAL, Bench, main, matrix_of, row, seconds, table, times
+from contest import DAY
+from harness import CORES, REAL, SHOP_COLUMNS, Bench, main, matrix_of, row, seconds, table, times
+from peers import ImplicitALS
 from threadpoolctl import threadpool_limits
 
 import mpirank
@@ -18,19 +19,26 @@ from mpirank.data.events import tallied
 from mpirank.data.times import parse_time
 
 MONTHS = ["2011-07-09", "2011-08-09", "2011-09-09", "2011-10-09", "2011-11-09", "2011-12-10"]
-DAY = 86_400 * 10**6
 HALF_LIVES = (3, 7, 14, 30, 60, 120, 10**4)  # days
 
 
-def quality(bench: Bench) -> None:
-    parts = {"blend": mpirank.Blend, "DBPR": mpirank.BPR, "SVD": mpirank.SVD, "neighbours": mpirank.Neighbors}
-    table("Recall@20 / NDCG@20", "data", *parts, "blend on 8 ranks")
-    splits = {name: bench.split(name) for name in REAL}
-    splits["MovieLens-1M by time"] = mpirank.split(bench.whole_movielens(), "time")
-    for name, (training, test) in splits.items():
-        runs = [*((kind, CORES) for kind in parts.values()), (mpirank.Blend, 8)]
-        figures = [kind().fit(training, ranks=ranks).evaluate(test, 20) for kind, ranks in runs]
-        row(name, *(f"{one['known_recall@20']:.4f} / {one['known_ndcg@20']:.4f}" for one in figures))
+def ranks(bench: Bench) -> None:
+    table("The blend's Recall@20 / NDCG@20", "data", f"{CORES} ranks", "8 ranks")
+    for name in REAL:
+        training, test = bench.split(name)
+        row(name, *(_scores(mpirank.Blend().fit(training, ranks=count), test) for count in (CORES, 8)))
+
+
+def by_time(bench: Bench) -> None:
+    kinds = mpirank.Blend, mpirank.BPR, mpirank.SVD, mpirank.Neighbors
+    table("MovieLens-1M split by time, Recall@20 / NDCG@20", *(kind.method for kind in kinds))
+    training, test = mpirank.split(bench.whole_movielens(), "time")
+    row(*(_scores(kind().fit(training, ranks=CORES), test) for kind in kinds))
+
+
+def _scores(model, test) -> str:
+    figures = model.evaluate(test, 20)
+    return f"{figures['known_recall@20']:.4f} / {figures['known_ndcg@20']:.4f}"
 
 
 def speed(bench: Bench) -> None:
@@ -54,7 +62,7 @@ def speed(bench: Bench) -> None:
             "peer's lists": partial(peer.recommend, np.arange(matrix.shape[0]), matrix, 10),
         }
         fit, peer_fit, lists, peer_lists = bench.medians(
-            {key: partial(seconds, work[key]) for key in work}, 1 if matrix.nnz > LARGE else None
+            {key: partial(seconds, work[key]) for key in work}
         ).values()
         ratios.append((fit / peer_fit, peer_lists / lists))
         row(name, fit, peer_fit, times(ratios[-1][0]), lists, peer_lists, times(ratios[-1][1]))
@@ -86,13 +94,11 @@ class Month:
         return own + (own > 0) + 1e-3 * others / others.max()
 
     def decayed_als(self, half_life, factors, confidence, regularization):
-        weights = self._matrix(1 + confidence * self._pairs.values * 0.5 ** (self._ages / half_life))
-        with threadpool_limits(1, "blas"):
-            peer = implicit.cpu.als.AlternatingLeastSquares(
-                factors, regularization, num_threads=CORES, random_state=0
-            )
-            peer.fit(weights, show_progress=False)
-        return peer.user_factors @ peer.item_factors.T
+        weights = self._matrix(self._pairs.values * 0.5 ** (self._ages / half_life))
+        peer = ImplicitALS(weights, factors, 1 + confidence, regularization=regularization)
+        peer.advance(15)
+        users, items = peer.vectors()
+        return users @ items.T
 
     def ndcg(self, scores, repeats: bool) -> float:
         """Of known customers. As for our own models, no list holds what its customer has only returned."""
@@ -130,11 +136,7 @@ BASELINES = {
 
 def shop(bench: Bench) -> None:
     """Each baseline is tuned on the month before, apart for new items and with repeats."""
-    if not (folder := bench.work / "shop-year").exists():
-        with tarfile.open(next(bench.data.glob("shop-year/*.tar*"))) as archive:
-            archive.extractall(folder, filter="data")
-    logs = sorted(folder.rglob("*.csv"))
-    events = mpirank.prepare(logs, user="CustomerID", item="StockCode", value="Quantity")
+    events = mpirank.prepare(bench.shop_logs(), **SHOP_COLUMNS)
     months = [Month(events, start, end) for start, end in itertools.pairwise(MONTHS)]
     table("The shop's known customers, NDCG@10: new items / with repeats", "from", "blend", *BASELINES)
     for date, (before, month) in zip(MONTHS[1:], itertools.pairwise(months), strict=False):
@@ -163,4 +165,4 @@ def shop(bench: Bench) -> None:
 
 if __name__ == "__main__":
     logging.getLogger("mpirank").setLevel(logging.ERROR)
-    main([quality, speed, shop], __doc__)
+    main([ranks, by_time, speed, shop], __doc__)

@@ -6,6 +6,7 @@ import json
 import statistics
 import subprocess
 import sys
+import tarfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,18 +18,17 @@ import psutil
 import scipy.sparse
 
 from mpirank.comm.threads import alone
-from mpirank.evaluation.scoring import evaluate
-from mpirank.evaluation.splits import sample_users
-from mpirank.ingest.assemble.matrices import read_matrix
-from mpirank.methods.popular import PopularSettings
 from mpirank.settings import flag_of
 from mpirank.storage.datasets import load_dataset, save_dataset
-from mpirank.training.loop import train
 
 CORES = 2
 MPIRANK = [sys.executable, "-m", "mpirank"]
 REAL = ["MovieLens-1M", "Gowalla", "Yelp2018", "Decks"]
 LARGE = 10_000_000  # pairs
+SHOP, SHOP_CUT = "shop", "2011-10-25"  # a fifth of its pairs are first seen from that day on
+SHOP_COLUMNS = {"user": "CustomerID", "item": "StockCode", "value": "Quantity", "time": "InvoiceDate"}
+NEARLY = 0.995  # of a best score, which counts as having reached it
+LONG = 60  # seconds of a run that is not repeated
 
 # Generated logs: users, items, pairs, skew.
 SHAPES = {
@@ -41,11 +41,15 @@ SHAPES = {
 }
 
 
-def mpirank(*arguments: object) -> str:
-    done = subprocess.run([*MPIRANK, *map(str, arguments)], capture_output=True, text=True)
+def call(*command: object) -> str:
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return done.stdout
+
+
+def mpirank(*arguments: object) -> str:
+    return call(*MPIRANK, *arguments)
 
 
 def facts_of(path: Path) -> dict:
@@ -70,37 +74,6 @@ def holding_out(matrix: scipy.sparse.csr_matrix, fraction: float) -> tuple:
     )
 
 
-def scorer(training, test, k: int, users: int | None = None) -> Callable[[np.ndarray, np.ndarray], float]:
-    """NDCG@k by mpirank's evaluator, on so many test users, of vectors for the rows and columns of `training`.
-
-    It takes two matrices or two data sets.
-    """
-    comm, present = alone(CORES), [slice(None)] * 2
-    if scipy.sparse.issparse(training):
-        present = [training.getnnz(axis) > 0 for axis in (1, 0)]
-        training, test = read_matrix(comm, training), read_matrix(comm, test)
-    model = train(comm, training, PopularSettings())
-    test = sample_users(comm, test, users, seed=0) if users else test
-
-    def score(*vectors: np.ndarray) -> float:
-        of_users, of_items = (
-            side[kept].astype(np.float32) for side, kept in zip(vectors, present, strict=True)
-        )
-        if not np.isfinite([of_users.sum(), of_items.sum()]).all():
-            return 0.0
-        arrays = {
-            "user_arrays": {"factors": of_users},
-            "item_arrays": model.item_arrays | {"factors": of_items},
-        }
-        return evaluate(comm, replace(model, **arrays), test, [k])[f"ndcg@{k}"]
-
-    return score
-
-
-def ndcg(vectors, training, test) -> float:
-    return scorer(training, test, 10)(*vectors)
-
-
 def flags_of(settings: dict) -> list[str]:
     """The options of `train` for those settings that are on."""
     return [
@@ -112,6 +85,32 @@ def seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
+
+
+def rest() -> None:
+    time.sleep(0.15)  # the threads of the run before spin for a while
+
+
+class Single(float):
+    """The measurement of a run that was too long to repeat."""
+
+
+def medians(contenders: dict, repeats: int = 3) -> dict:
+    """Run the contenders in turn, several times over. Each gives its own measurement."""
+    found, single = {who: [] for who in contenders}, {}
+    for _ in range(repeats):
+        for who, contender in contenders.items():
+            if who not in single:
+                rest()
+                spent = seconds(lambda who=who, contender=contender: found[who].append(contender()))
+                if spent > LONG and len(found[who]) == 1:
+                    single[who] = Single(found[who][0])
+    return {who: statistics.median(values) for who, values in found.items()} | single
+
+
+def _without_dislikes(path: Path) -> None:
+    """Peers know none, and leaving those out of our lists would flatter them."""
+    save_dataset(alone(), path, replace(load_dataset(alone(), path), aside={}))
 
 
 def whole_process(command: list) -> tuple[float, list[float]]:
@@ -157,9 +156,15 @@ class Bench:
     def whole_movielens(self) -> Path:
         if not (path := self.work / "MovieLens-1M.h5").exists():
             mpirank("prepare", next(self.data.glob("ml-1m/ratings.dat*")), "--min-value", 4, "-o", path)
-            # Peers know no dislikes, and leaving those out of our lists would flatter them.
-            save_dataset(alone(), path, replace(load_dataset(alone(), path), aside={}))
+            _without_dislikes(path)
         return path
+
+    def shop_logs(self) -> list[Path]:
+        """A file for each day, named by its date."""
+        if not (folder := self.work / "shop-year").exists():
+            with tarfile.open(next(self.data.glob("shop-year/*.tar*"))) as archive:
+                archive.extractall(folder, filter="data")
+        return sorted(folder.rglob("*.csv"))
 
     def split(self, name: str) -> tuple[Path, Path]:
         train, test = (self.work / f"{name}-{part}.h5" for part in ("train", "test"))
@@ -167,6 +172,12 @@ class Bench:
             return train, test
         if name == "MovieLens-1M":
             mpirank("split", self.whole_movielens(), "--train", train, "--test", test)
+        elif name == SHOP:
+            mpirank(
+                "prepare", *self.shop_logs(), *flags_of(SHOP_COLUMNS), "-o", whole := self.work / "shop.h5"
+            )
+            _without_dislikes(whole)
+            mpirank("split", whole, "--by", "time", "--at", SHOP_CUT, "--train", train, "--test", test)
         elif name == "Decks":
             mpirank("prepare", self.data / "decks/decks.parquet", "-o", whole := self.work / "Decks.h5")
             mpirank("split", whole, "--train", train, "--test", test)
@@ -188,14 +199,7 @@ class Bench:
     def medians(
         self, contenders: dict[str, Callable[[], float]], repeats: int | None = None
     ) -> dict[str, float]:
-        """Run the contenders in turn, several times over. Each gives its own measurement."""
-
-        def rested(contender: Callable[[], float]) -> float:
-            time.sleep(0.15)  # the threads of the one before spin for a while
-            return contender()
-
-        rounds = [list(map(rested, contenders.values())) for _ in range(repeats or self.repeats)]
-        return dict(zip(contenders, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+        return medians(contenders, repeats or self.repeats)
 
 
 def aligned_split(bench: Bench, name: str) -> list:
@@ -220,29 +224,52 @@ def table(title: str, *columns: str) -> None:
 
 
 def row(*cells: object) -> None:
-    texts = [
-        (f"{cell:.3g}" if cell < 1000 else f"{cell:,.0f}") if isinstance(cell, float) else str(cell)
-        for cell in cells
-    ]
-    print(f"| {' | '.join(texts)} |", flush=True)
+    def text(cell: object) -> str:
+        if not isinstance(cell, float):
+            return str(cell)
+        return (f"{cell:.3g}" if cell < 1000 else f"{cell:,.0f}") + " (one run)" * isinstance(cell, Single)
+
+    print(f"| {' | '.join(map(text, cells))} |", flush=True)
+
+
+def tell(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def in_words(settings: dict) -> str:
+    return ", ".join(
+        f"{name.replace('_', ' ')} {value:{'' if isinstance(value, int) else '.3g'}}"
+        for name, value in settings.items()
+    )
 
 
 def times(ratio: float) -> str:
     return f"{ratio:.2f}×" if ratio < 10 else f"{ratio:.1f}×"
 
 
-def main(sections: list[Callable[[Bench], None]], description: str | None) -> None:
-    named = {section.__name__: section for section in sections}
-    parser = argparse.ArgumentParser(description=description)
+def parser_for(description: str | None, parts: list[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument(
         "data",
         type=Path,
-        help="holds ml-1m/ratings.dat, {gowalla,yelp2018}/{train,test}.txt or .gz, and decks/decks.parquet",
+        help="holds ml-1m/ratings.dat, {gowalla,yelp2018}/{train,test}.txt or .gz, decks/decks.parquet,"
+        " and an archive of daily files in shop-year/",
     )
     parser.add_argument("work", type=Path, help="for generated inputs, which are kept for the next run")
-    parser.add_argument("--only", nargs="+", choices=named, default=list(named))
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
+    return parser
+
+
+def bench_of(options: argparse.Namespace) -> Bench:
     options.work.mkdir(parents=True, exist_ok=True)
+    return Bench(options.data, options.work, options.repeats)
+
+
+def main(sections: list[Callable[[Bench], None]], description: str | None) -> None:
+    named = {section.__name__: section for section in sections}
+    options = parser_for(description, list(named)).parse_args()
     for name in options.only:
-        named[name](Bench(options.data, options.work, options.repeats))
+        named[name](bench_of(options))

@@ -1,4 +1,4 @@
-"""Whole processes: from a log to lists, peak memory, and starting up."""
+"""Whole processes: peak memory, and starting up."""
 
 import os
 import sys
@@ -8,21 +8,8 @@ from unittest import mock
 
 from harness import CORES, MPIRANK, Bench, mpirank, row, seconds, table, times, whole_process
 
-FACTORS, EPOCHS = 64, 20
+FACTORS = 64
 
-PEER_PIPELINE = f"""
-import os, sys
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
-import implicit, numpy as np, pandas as pd, scipy.sparse
-log = pd.read_csv(sys.argv[1], engine="pyarrow", usecols=["user", "item"])
-(rows, users), (columns, items) = pd.factorize(log["user"]), pd.factorize(log["item"])
-matrix = scipy.sparse.csr_matrix((np.ones(len(log), np.float32), (rows, columns)))
-model = implicit.bpr.BayesianPersonalizedRanking({FACTORS}, iterations={EPOCHS}, verify_negative_samples=False)
-model.fit(matrix, show_progress=False)
-found, scores = model.recommend(np.arange(len(users)), matrix)
-lists = {{"user": users.repeat(10), "item": items.take(found.ravel()), "rank": np.tile(np.arange(1, 11), len(users))}}
-pd.DataFrame(lists | {{"score": scores.ravel()}}).to_csv(sys.argv[2], index=False)
-"""
 PEER_TRAINING = f"""
 import sys, h5py, implicit, numpy as np, scipy.sparse
 file = h5py.File(sys.argv[1])
@@ -30,21 +17,6 @@ items = file["pairs/items"][:]
 matrix = scipy.sparse.csr_matrix((np.ones(len(items), np.float32), items, file["pairs/offsets"][:]))
 implicit.bpr.BayesianPersonalizedRanking({FACTORS}, iterations=1).fit(matrix, show_progress=False)
 """
-
-
-def pipeline(bench: Bench) -> None:
-    table(
-        "A CSV of 10 million rows to a CSV of top-10 lists, seconds", "mpirank", "pandas and implicit", "lead"
-    )
-    log, lists = bench.log("10M", "csv"), bench.work / "lists.csv"
-
-    def ours() -> None:
-        bench.train("bpr", log, "--factors", FACTORS, "--epochs", EPOCHS, "--negatives", 1)
-        mpirank("recommend", bench.model, "-o", lists)
-
-    peer = [sys.executable, "-c", PEER_PIPELINE, log, lists]
-    taken = bench.medians({"ours": partial(seconds, ours), "peer": lambda: whole_process(peer)[0]})
-    row(*taken.values(), times(taken["peer"] / taken["ours"]))
 
 
 def memory(bench: Bench) -> None:

@@ -1,17 +1,18 @@
 """The quality of the default settings on real data. Prints the tables of docs/quality.md."""
 
 import gzip
-import json
 import statistics
 from pathlib import Path
 
 import harness
 import numpy as np
 import scipy.sparse.linalg
+from contest import Task
 from harness import CORES, Bench, aligned_split, holding_out, matrix_of, row, table
 
 import mpirank
-from mpirank.ingest.assemble.matrices import pairs_of
+from mpirank.comm.threads import alone
+from mpirank.ingest.assemble.matrices import pairs_of, read_matrix
 from mpirank.methods.svd.pmi import pmi
 
 NAMES = ["MovieLens-1M", "Gowalla"]
@@ -23,19 +24,6 @@ def _gain(new: float, old: float) -> str:
 
 def _lines(path: Path) -> list[bytes]:
     return (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).splitlines()
-
-
-def defaults(bench: Bench) -> None:
-    metrics = ["ndcg@10", "recall@20", "ndcg@20", "ndcg@100"]
-    table("Default settings", "data", "method", *metrics)
-    for name in NAMES:
-        train, test = bench.split(name)
-        for method in "popular", "svd", "bpr":
-            bench.train(method, train)
-            figures = json.loads(
-                harness.mpirank("evaluate", bench.model, test, "--json", "-k10", "-k20", "-k100")
-            )
-            row(name, method, *(f"{figures[metric]:.4f}" for metric in metrics))
 
 
 def _across_ranks(bench: Bench, name: str, metric: str, cases: list[tuple[int, str]], seeds: range) -> None:
@@ -167,8 +155,9 @@ def warm_start(bench: Bench) -> None:
 def _ndcg_given(model: mpirank.BPR, seen, test) -> float:
     users, items = (np.zeros((size, model.item_factors_.shape[1]), np.float32) for size in seen.shape)
     users[model.user_ids_], items[model.item_ids_] = model.user_factors_, model.item_factors_
-    return harness.ndcg((users, items), seen, test)
+    task = Task(read_matrix(alone(), seen), read_matrix(alone(), test), 10)
+    return task.of_vectors(users[seen.getnnz(1) > 0], items[seen.getnnz(0) > 0])["ndcg@10"]
 
 
 if __name__ == "__main__":
-    harness.main([defaults, ranks, values, singular_values, pmi_against_pure, fold_in, warm_start], __doc__)
+    harness.main([ranks, values, singular_values, pmi_against_pure, fold_in, warm_start], __doc__)

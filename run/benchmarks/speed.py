@@ -3,14 +3,12 @@
 import harness
 from als_speed import als_defaults, als_iterations
 from kernels import hard_negatives, memory_limits, vector_code
-from process_speed import memory, pipeline, start_up
+from process_speed import memory, start_up
 from query_speed import first_answer, queries, requests
-from time_to_quality import time_to_quality
 from training_speed import bpr_triplets, kernel_time, svd_speed, two_ranks, validation_cost
 
 if __name__ == "__main__":
     sections = [
-        time_to_quality,
         als_iterations,
         als_defaults,
         bpr_triplets,
@@ -21,7 +19,6 @@ if __name__ == "__main__":
         queries,
         requests,
         first_answer,
-        pipeline,
         memory,
         start_up,
         vector_code,

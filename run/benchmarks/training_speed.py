@@ -5,8 +5,8 @@ from functools import cache, partial
 
 import numpy as np
 import scipy.sparse.linalg
-from harness import CORES, LARGE, REAL, Bench, flags_of, matrix_of, row, seconds, table, times
-from peers import CornacBPR, implicit_bpr
+from harness import CORES, REAL, Bench, flags_of, matrix_of, row, seconds, table, times
+from peers import CornacBPR, ImplicitBPR
 from sklearn.utils.extmath import randomized_svd
 
 import mpirank
@@ -45,7 +45,7 @@ SVD_GENERATED = [("100k", 10), ("4M", 100), ("20M", 100), ("20M, 1M items", 64)]
 def _peer_rate(peer, pairs: int) -> float:
     """Millions of triplets a second, with the peer's set-up left out, which ours includes."""
     epochs = max(1, min(EPOCHS, 12_000_000 // pairs))
-    return pairs * epochs / 1e6 / (seconds(lambda: peer.advance(epochs)) - seconds(lambda: peer.advance(0)))
+    return pairs * epochs / 1e6 / peer.advance(epochs)
 
 
 def bpr_triplets(bench: Bench) -> None:
@@ -72,18 +72,15 @@ def bpr_triplets(bench: Bench) -> None:
             ),
         }
         peers = {
-            "implicit": implicit_bpr(matrix, factors, verify_negative_samples=False),  # its fastest
+            "implicit": ImplicitBPR(matrix, factors, verify_negative_samples=False),  # its fastest
             "cornac": CornacBPR(matrix, factors),
         }
-        for peer in peers.values():
-            peer.advance(0)
         rates = bench.medians(
             {
                 way: lambda fit=fit: (facts := fit())["triplets"] / 1e6 / facts["train_seconds"]
                 for way, fit in ours.items()
             }
             | {who: partial(_peer_rate, peer, matrix.nnz) for who, peer in peers.items()},
-            1 if matrix.nnz > LARGE else None,
         )
         leads.append(rates["command"] / max(rates["implicit"], rates["cornac"]))
         row(name, factors, *rates.values(), times(leads[-1]))
@@ -117,7 +114,7 @@ def svd_row(bench: Bench, name: str, k: int) -> tuple[float, float]:
         "rsvd": lambda: seconds(partial(mpirank.rsvd, matrix, k, iterations=fewest_iterations())),
         "default": by_command,
     }
-    taken = bench.medians(contenders, 1 if matrix.nnz > LARGE and name not in REAL else None)
+    taken = bench.medians(contenders)
     leads = tuple(min(taken["sklearn"], taken["arpack"]) / taken[way] for way in ("command", "rsvd"))
     spectrum = _captured(facts["singular_values"]) / _captured(found[0])
     row(name, k, *taken.values(), f"{spectrum:.4f}", *map(times, leads))

@@ -9,11 +9,15 @@ It gives no learning rate or regularization, so those not given here are chosen 
 import argparse
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from contestants import command, score_ours
-from ratings import hold_out, in_words, parser_for, print_table, read_likes, run, saved, tell
+from ratings import hold_out, parser_for, print_table, read_likes, run, saved
+
+# isort: split
+import harness
+from harness import in_words, medians, tell
 
 import mpirank
 from mpirank.comm.machine import usable_cpus
@@ -23,7 +27,7 @@ PAPER: dict[str, Any] = {"factors": 10, "negatives": 1}
 KS = (5, 10)
 
 
-def choose_rates(options: argparse.Namespace, train: Dataset, folder: Path) -> dict[str, Any]:
+def choose_rates(options: argparse.Namespace, train: Dataset) -> dict[str, Any]:
     validation = hold_out(train, "random", seed=1)
     learning_rates = [0.025, 0.05, 0.1] if options.learning_rate is None else [options.learning_rate]
     regularizations = (
@@ -36,7 +40,7 @@ def choose_rates(options: argparse.Namespace, train: Dataset, folder: Path) -> d
 
     def score(rates: dict[str, Any]) -> float:
         model = mpirank.BPR(**PAPER, **rates, start="random", epochs=max(1, options.epochs // 10))
-        ndcg = score_ours(model, validation, 10, folder).figures["ndcg@10"]
+        ndcg = model.fit(validation.train).evaluate(validation.test)["ndcg@10"]
         tell(f"{in_words(rates)}: ndcg@10 {ndcg:.4f} on validation data")
         return ndcg
 
@@ -52,7 +56,7 @@ def quality(figures: dict[str, float], k: int) -> list[str]:
 
 def experiment(options: argparse.Namespace, folder: Path) -> None:
     final = hold_out(read_likes(options, folder), "random")
-    settings = PAPER | choose_rates(options, final.train, folder) | {"epochs": options.epochs}
+    settings = PAPER | choose_rates(options, final.train) | {"epochs": options.epochs}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
     flags.append("--start=random")
     train, test = saved(final.train, folder / "train.h5"), saved(final.test, folder / "test.h5")
@@ -62,21 +66,27 @@ def experiment(options: argparse.Namespace, folder: Path) -> None:
         for ranks in options.ranks
     ]
 
+    def train_seconds(name: str, ranks: int, schedule: str) -> float:
+        path = folder / f"{name}.h5"
+        harness.mpirank("train", "bpr", train, "-o", path, "-n", ranks, "--schedule", schedule, *flags)
+        return harness.facts_of(path)["train_seconds"]
+
     def rows() -> Iterator[list[str]]:
-        serial_seconds, path = 0.0, folder / "model.h5"
+        timed = {run[0]: partial(train_seconds, *run) for run in runs if run[1] <= usable_cpus()}
+        taken = medians(timed, options.repeats)
         for name, ranks, schedule in runs:
-            command("train", "bpr", train, "-o", path, "-n", ranks, "--schedule", schedule, *flags)
-            model = mpirank.load(path)
-            figures, seconds = model.evaluate(test, KS), model.info()["train_seconds"]
-            serial_seconds = serial_seconds or seconds
-            speed_up = f"{serial_seconds / seconds:.2f}" if ranks <= usable_cpus() else "–"
+            seconds = taken[name] if name in taken else train_seconds(name, ranks, schedule)
+            figures = mpirank.load(folder / f"{name}.h5").evaluate(test, KS)
+            speed_up = f"{taken['BPR'] / seconds:.2f}" if name in taken else "–"
             yield [name, *(cell for k in KS for cell in quality(figures, k)), f"{seconds:.1f}", speed_up]
 
     metrics = [f"{name}@{k}" for k in KS for name in ("Recall", "Precision", "F1", "NDCG")]
     print_table(["Algorithm", *metrics, "Seconds", "Speed-up"], rows())
     print(f"\n{in_words(settings)}.")
     if max(options.ranks) > usable_cpus():
-        print(f"Times on more ranks than this machine's {usable_cpus()} CPUs are not speed-ups.")
+        print(
+            f"Times on more ranks than this machine's {usable_cpus()} CPUs are of one run, and not speed-ups."
+        )
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from mpirank.comm.threads import alone
 from mpirank.data.dataset import Dataset
@@ -19,6 +18,9 @@ from mpirank.ingest.options import ReadOptions
 from mpirank.settings import SplitRule
 from mpirank.storage.exports import save_data
 
+# The experiments borrow the benchmarks' clocks and peers.
+sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
+
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
@@ -28,6 +30,7 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument(
         "--min-value", type=float, default=4, help="the lowest rating that counts (default 4)"
     )
+    parser.add_argument("--repeats", type=int, default=3, help="a time is the median of so many (default 3)")
     return parser
 
 
@@ -73,17 +76,6 @@ def saved(dataset: Dataset | None, path: Path) -> Path:
     assert dataset
     save_data(alone(), path, dataset)
     return path
-
-
-def tell(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
-def in_words(settings: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name.replace('_', ' ')} {value:{'d' if isinstance(value, int) else '.3g'}}"
-        for name, value in settings.items()
-    )
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
