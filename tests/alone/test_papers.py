@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,9 +10,9 @@ ROOT = Path(__file__).parents[2]
 USERS, ITEMS, EACH = 150, 120, 20
 
 
-def run_script(name, *arguments):
+def run_script(name, *arguments, environment=None):
     command = [sys.executable, ROOT / "run" / "papers" / name, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100, env=environment)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -38,7 +39,8 @@ def ratings():
 def test_dbpr_on_a_movielens_file(ratings, tmp_path):
     path = tmp_path / "ratings.dat"
     path.write_text("".join(f"{user}::{item}::{stars}::978300760\n" for user, item, stars in ratings))
-    rows = rows_of(run_script("dbpr.py", path, "--ranks", 2, "--epochs", 40, "--regularization", 0.01))
+    flags = ["--ranks", 2, "--epochs", 40, "--regularization", 0.01, "--repeats", 1]
+    rows = rows_of(run_script("dbpr.py", path, *flags))
     assert list(rows) == ["BPR", "DBPR-2", "DSGD-2"]
     for row in rows.values():
         recall, precision = float(row["Recall@10"]), float(row["Precision@10"])
@@ -52,10 +54,16 @@ def test_the_talk_on_a_netflix_prize_file(ratings, tmp_path):
         for movie in range(ITEMS):
             file.write(f"{movie}:\n")
             file.writelines(f"{user},{stars},2005-09-06\n" for user, item, stars in ratings if item == movie)
-    printed = run_script("talk.py", path, "--seconds", 0.01)
+    # As if the extras were not installed.
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules.update(implicit=None, torch=None)")
+    without = os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}"}
+    printed = run_script("talk.py", path, "--seconds", 0.01, "--repeats", 1, environment=without)
     assert printed.startswith(f"{USERS} users, {ITEMS} items, {USERS * EACH:,} pairs")
     scores = {name: float(row["NDCG@100"].split()[0]) for name, row in rows_of(printed).items()}
-    assert min(scores["PureSVD"], scores["PMI-SVD"], scores["BPR"]) > scores["Most popular"] + 0.1
+    floor = scores.pop("Most popular")
+    assert list(scores) == ["PureSVD", "PMI-SVD", "W-ALS", "BPR", "Blend"]
+    assert min(scores.values()) > floor + 0.1
+    assert "VAE-CF (cornac) is left out; for it, run `run/install.sh vae`." in printed
 
 
 def test_the_manuals_picture_is_of_the_real_schedule():
