@@ -3,12 +3,13 @@
 import argparse
 import statistics
 import sys
+import textwrap
 from pathlib import Path
 
 import matplotlib
 from harness import NEARLY, in_words, row, table, times
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from race_results import ALS_PEERS, OURS, SETS, K, Results
 
 # The best published NDCG@20 on the same split.
@@ -46,24 +47,29 @@ def panel(axes, results: Results) -> None:
         axes.axhline(record, color="#666666", ls="--", lw=1, label="best published")
         axes.text(0.02, record, holder, transform=axes.get_yaxis_transform(), va="bottom", color="#555555")
         top = max(top, record)
-    # The curves' beginnings and the popular list are far below, and would squeeze the rest together.
-    bottom = min(0.75 * top, *(results.curve(who)[-1].ndcg for who in drawn))
-    bottom, top = bottom - 0.14 * (top - bottom), top + 0.11 * (top - bottom)
+    # What is far below would squeeze the rest together, so it is named under the panel.
+    bottom = 0.95 * min(0.7 * top, *(results.best([who]).ndcg for who in OUR_MARKERS))
     shown = [mark.seconds for mark in results.marks(drawn) if mark.ndcg > bottom]
-    axes.set(xscale="log", xlim=(min(shown) / 1.8, max(shown) * 1.6), ylim=(bottom, top))
-    floor = f"most popular: {results.best(['popular']).ndcg:.3f}"
-    axes.text(0.98, 0.02, floor, transform=axes.transAxes, ha="right", color="#555555")
+    axes.set(
+        xscale="log", xlim=(min(shown) / 1.8, max(shown) * 1.6), ylim=(bottom, top + 0.1 * (top - bottom))
+    )
+    below = [
+        best for who in ["popular", *drawn] if (best := results.best([who])).ndcg < bottom or who == "popular"
+    ]
+    words = ", ".join(f"{mark.who} {mark.ndcg:.3f}".replace(" ", "\N{NO-BREAK SPACE}") for mark in below)
+    axes.set_xlabel(textwrap.fill(f"Not shown: {words}", 48), color="#555555", size=8.5)
     axes.set_title(results.name, fontweight="bold")
-    axes.xaxis.set(major_formatter=FuncFormatter(lambda at, _: f"{at:g} s"), minor_formatter=NullFormatter())
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set(major_formatter=FuncFormatter(lambda at, _: f"{at:g} s"), minor_locator=NullLocator())
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.grid(color="#e8e8e8")
     axes.spines[["top", "right"]].set_visible(False)
 
 
 def draw(everything: list[Results], path: Path) -> None:
     """On a white ground of its own, so that it can be read on a dark page. Text stays text, which keeps it small."""
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "race", "font.size": 9.5}):
-        figure = Figure(figsize=(9.6, 6.4), layout="constrained", facecolor="white")
+    fonts = {"svg.fonttype": "none", "font.size": 9.5, "font.sans-serif": ["DejaVu Sans", "Arial"]}
+    with matplotlib.rc_context(fonts | {"svg.hashsalt": "race"}):
+        figure = Figure(figsize=(9.6, 6.8), layout="constrained", facecolor="white")
         places, entries = figure.subplots(2, 3).ravel(), {}
         for axes, results in zip(places, everything, strict=False):
             panel(axes, results)

@@ -146,10 +146,12 @@ class _IrspackGraph(Peer):
     def _learn(self, model, blas_threads):
         with threadpool_limits(blas_threads, "blas"), self._setting_up():
             model.learn()
-        self.model = model
+        # By rows, or every product would convert it.
+        self._weights = model.W.tocsr() if scipy.sparse.issparse(model.W) else np.ascontiguousarray(model.W)
 
     def scores(self, rows):
-        return self.model.get_score_cold_user(rows)
+        scores = rows @ self._weights
+        return scores.toarray() if scipy.sparse.issparse(scores) else scores
 
 
 class IrspackRP3(_IrspackGraph):
@@ -228,16 +230,22 @@ class CornacVAE(_Cornac):
     """VAE-CF. Liang et al. (2018) scale the input to length 1 and drop part of it; cornac does not, so a hook does."""
 
     steps = (5, 10, 15, 20, 30, 40, 50, 60, 80, 100, 150, 200)
-    moves: ClassVar = [{"beta": 2}, {"learning_rate": 2}, {"kept": 1.4}, {"hidden": 2}, {"factors": 2}]
+    moves: ClassVar = [
+        {"factors": 2},
+        {"beta": 0.5},
+        {"kept": 1.4},
+        {"learning_rate": 0.5},
+        {"hidden_layer": 1},
+    ]
 
-    def __init__(self, matrix, factors, hidden, kept, threads=CORES, **settings):
+    def __init__(self, matrix, factors, hidden_layer, kept, threads=CORES, **settings):
         import torch
         from cornac.models import VAECF
         from torch.nn.functional import dropout, normalize
 
         torch.set_num_threads(threads)
         torch.manual_seed(0)  # given the seed, cornac would draw the same noise in every call of `fit`
-        self._begin(VAECF(k=factors, autoencoder_structure=[hidden], **settings), matrix)
+        self._begin(VAECF(k=factors, autoencoder_structure=[3 * factors] * hidden_layer, **settings), matrix)
         self.model.vae.encoder.register_forward_pre_hook(
             lambda encoder, given: dropout(normalize(given[0]), max(0, 1 - kept), encoder.training)
         )

@@ -21,14 +21,19 @@ implicit.bpr.BayesianPersonalizedRanking({FACTORS}, iterations=1).fit(matrix, sh
 
 def memory(bench: Bench) -> None:
     table("Peak MB of BPR training, summed over the ranks", "data", "mpirank", "implicit", "ratio")
+    flags = ["--factors", FACTORS, "--epochs", 2, "--negatives", 1, "--start", "random", "-n", CORES]
+
+    def peak(processes: int, *command: object) -> float:
+        return sum(sorted(whole_process(command)[1])[-processes:])  # any others are the launcher's
+
     for name in "20M", "20M, 1M items", "50M":
-        path, flags = (
-            bench.prepared(name),
-            ["--factors", FACTORS, "--epochs", 2, "--negatives", 1, "--start", "random", "-n", CORES],
-        )
-        peaks = whole_process([*MPIRANK, "train", "bpr", path, "-o", bench.model, *flags])[1]
-        ours = sum(sorted(peaks)[-CORES:])  # the others are the launcher's
-        theirs = sum(whole_process([sys.executable, "-c", PEER_TRAINING, path])[1])
+        path = bench.prepared(name)
+        ours, theirs = bench.medians(
+            {
+                "ours": partial(peak, CORES, *MPIRANK, "train", "bpr", path, "-o", bench.model, *flags),
+                "implicit": partial(peak, 1, sys.executable, "-c", PEER_TRAINING, path),
+            }
+        ).values()
         row(name, ours, theirs, times(ours / theirs))
 
 

@@ -32,8 +32,8 @@ CAPS = dict(zip(SETS, (5, 12, 12, 40, 5), strict=True))  # seconds of an iterati
 EASE_ITEMS = 20_000  # at most: its memory grows with their square, and its time with their cube
 
 # For each peer, its class, the names of its settings, and where the search starts on each of SETS.
-# The ALS values are the best of longer searches on validation data, for Decks on a fifth of its users.
-# RP3β's for Gowalla and Yelp2018 follow those in sisinflab/Graph-RSs-Reproducibility.
+# But for the shop, ALS's are the best of longer searches on validation data. RP3β's and EASE's for Gowalla and
+# Yelp2018 are those that sisinflab/Graph-RSs-Reproducibility gives. On ones, irspack ignores alpha.
 PEERS = {
     "implicit ALS": (
         ImplicitALS,
@@ -60,12 +60,12 @@ PEERS = {
     "implicit BPR": (
         ImplicitBPR,
         ("factors", "learning_rate", "regularization"),
-        [(202, 0.0029, 0.0019), (128, 0.08, 0.002), (128, 0.05, 0.005), (64, 0.05, 0.002), (64, 0.01, 0.005)],
+        [(202, 0.0029, 0.0019), (128, 0.2, 0.002), (128, 0.1, 0.003), (64, 0.05, 0.002), (64, 0.01, 0.005)],
     ),
     "cornac BPR": (
         CornacBPR,
         ("factors", "learning_rate", "regularization"),
-        [(64, 0.02, 0.01), (128, 0.1, 0.003), (128, 0.05, 0.005), (64, 0.05, 0.002), (64, 0.05, 0.01)],
+        [(64, 0.02, 0.01), (128, 0.2, 0.002), (128, 0.1, 0.003), (64, 0.05, 0.002), (64, 0.05, 0.01)],
     ),
     "scikit-learn SVD": (
         SklearnSVD,

@@ -43,7 +43,7 @@ PEERS = {
     ),
     "VAE-CF (cornac)": (
         CornacVAE,
-        {"factors": 64, "hidden": 200, "kept": 0.5, "beta": 0.2, "learning_rate": 0.003},
+        {"factors": 64, "hidden_layer": False, "kept": 0.5, "beta": 0.2, "learning_rate": 0.005},
         ["cornac", "torch"],
         "vae",
     ),
@@ -89,7 +89,7 @@ def experiment(options: argparse.Namespace, folder: Path) -> None:
     def rows() -> Iterator[list[str]]:
         for name, spent in medians(contenders, options.repeats).items():
             score = f"{figures[name][METRIC]:.4f} ± {figures[name][f'ci95_{METRIC}']:.4f}"
-            yield [name, score, f"{spent:.2f}", in_words(settings[name])]
+            yield [name, score, f"{spent:.2f}", in_words(settings[name]) or "none"]
 
     print_table(["Method", "NDCG@100", "Training, s", "Settings"], rows())
     print(
