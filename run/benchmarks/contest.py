@@ -8,15 +8,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse
 from harness import CORES, NEARLY
 from peers import Peer
 
+import mpirank
 from mpirank.arrow import take
 from mpirank.comm.threads import alone
 from mpirank.data import Dataset, Pairs
 from mpirank.data.events import tallied
-from mpirank.evaluation.given_lists import evaluate_lists
 from mpirank.evaluation.scoring import Figures, evaluate
 from mpirank.evaluation.splits import sample_users
 from mpirank.methods.popular import PopularSettings
@@ -93,8 +94,8 @@ class Task:
             unseen = np.take_along_axis(costs, best, 1) < np.inf
             users.append(first + unseen.nonzero()[0])
             listed.append(best[unseen])
-        lists = take(ids, np.concatenate(users)), take(items.local, np.concatenate(listed))
-        return evaluate_lists(comm, *lists, self.test, [self.k], self.training)
+        lists = {"user": take(ids, np.concatenate(users)), "item": take(items.local, np.concatenate(listed))}
+        return mpirank.evaluate(pa.table(lists), self.test, self.k, history=self.training)
 
 
 class Point(NamedTuple):
