@@ -1,6 +1,9 @@
 """Between numpy and Arrow. Arrow's own conversions would spend 0.3 s importing pandas."""
 
+from array import array
 from collections.abc import Sequence
+from functools import cache
+from itertools import accumulate
 from typing import TypeVar
 
 import numpy as np
@@ -8,10 +11,12 @@ import pyarrow as pa
 
 Rows = TypeVar("Rows", np.ndarray, pa.Array)
 
+_arrow_type = cache(pa.from_numpy_dtype)
+
 
 def arrow_numbers(numbers: np.ndarray) -> pa.Array:
     memory = pa.py_buffer(np.ascontiguousarray(numbers))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, memory])
+    return pa.Array.from_buffers(_arrow_type(numbers.dtype), len(numbers), [None, memory])
 
 
 def take(rows: Rows, positions: np.ndarray) -> Rows:
@@ -22,9 +27,15 @@ def text_array(offsets: np.ndarray, utf8: np.ndarray | bytes) -> pa.LargeStringA
     return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(utf8))
 
 
-def texts_of(strings: Sequence[str]) -> pa.LargeStringArray:
+def buffers_of(strings: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """What `text_buffers` would give of these strings in Arrow."""
     encoded = [string.encode() for string in strings]
-    return text_array(np.array([0, *map(len, encoded)]).cumsum(), b"".join(encoded))
+    offsets = array("q", accumulate(map(len, encoded), initial=0)).tobytes()
+    return np.frombuffer(offsets, np.int64), np.frombuffer(b"".join(encoded), np.uint8)
+
+
+def texts_of(strings: Sequence[str]) -> pa.LargeStringArray:
+    return text_array(*buffers_of(strings))
 
 
 def text_buffers(texts: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from mpirank.api.calls import public, threads_for
 from mpirank.api.data import FilePath, source_of
-from mpirank.api.ids import Filters, Ids, id_list, text_of
+from mpirank.api.ids import Filters, Ids, id_list, text_of, texts_in
 from mpirank.api.printing import Metrics
+from mpirank.api.tables import pairs_source, titles_source
 from mpirank.comm.base import Comm
 from mpirank.comm.threads import alone
 from mpirank.data import Model
@@ -18,8 +19,11 @@ from mpirank.errors import InputError
 from mpirank.ingest.options import ReadOptions
 from mpirank.operations import query, train
 from mpirank.operations.evaluate import evaluate
+from mpirank.query import single
 from mpirank.query.recommender import Recommender
 from mpirank.storage.models import describe_model
+
+_ONE_ID = (str, int, float, np.integer)
 
 
 class NotFittedError(InputError, AttributeError):
@@ -50,14 +54,6 @@ class Fitted:
     def _model(self) -> Model:
         return self._parts()[1].model
 
-    def _request(
-        self, comm: Comm, k: int, side: str, about: Any, only: Any, exclude: Any, reading: Any, *titles: Any
-    ) -> query.Request:
-        """Collective."""
-        given = {side: about, "only": only, "exclude": exclude}
-        lists: Any = (id_list(comm, self._model, ids, name, side) for name, ids in given.items())
-        return query.Request(ReadOptions.checked(reading), k, *lists, *titles)
-
     @public
     def recommend(
         self,
@@ -84,20 +80,24 @@ class Fitted:
         Args:
             users: One id or many. By default those of `candidates`, or of `history`, or else all.
             k: The length of each list.
-            candidates: A table or a file of users and items. Each user's list is drawn from their rows.
+            candidates: A table, a file or a list of (user, item). Each user's list is drawn from their rows.
             exclude_pairs: Likewise, what is never listed for each user.
-            history: Any data that `fit` takes, whose users are folded in. A matrix has a row for each of `users`.
+            history: Any data that `fit` takes, or a list of (user, item), whose users are folded in.
+                A matrix has a row for each of `users`.
             keep_seen: Also list items that a user has seen. By default only a model with `repeats` does.
             explain: Add `because`, up to three of the user's own items, and for a blend each `part_NAME`.
         """
         comm, recommender = self._parts(ranks)
         keep_seen = recommender.model.has_repeats if keep_seen is None else keep_seen
         filters = self._filters.of(comm, only, "only"), self._filters.of(comm, exclude, "exclude")
-        is_plain = candidates is exclude_pairs is history is titles is None and not (reading or explain)
-        if comm.size == 1 and is_plain:
+        if candidates is exclude_pairs is history is titles is None:
+            if "user" in reading:
+                raise InputError("user= names a column of a log; to ask about a user, pass users=")
             user = users[0] if type(users) is list and len(users) == 1 else users
-            if isinstance(user, str | int | np.integer) and type(k) is int and k > 0:
-                table = recommender.recommend_one(comm, text_of(user), k, keep_seen, *filters)
+            if isinstance(user, _ONE_ID) and _is_plain(comm, k, explain, reading):
+                table = single.for_user(
+                    comm, recommender, text_of(user), single.Wanted(k, keep_seen, *filters)
+                )
                 if table is not None:
                     return table
         request = query.Request(
@@ -105,13 +105,13 @@ class Fitted:
             k,
             id_list(comm, recommender.model, users, "users", "users"),
             *filters,
-            titles,
+            titles_source(comm, titles),
             title_column,
-            candidates=source_of(comm, candidates),
-            exclude_pairs=source_of(comm, exclude_pairs),
+            candidates=pairs_source(comm, candidates, "candidates"),
+            exclude_pairs=pairs_source(comm, exclude_pairs, "exclude_pairs"),
             explain=explain,
         )
-        return query.recommend(comm, recommender, request, source_of(comm, history), keep_seen)
+        return query.recommend(comm, recommender, request, pairs_source(comm, history, "history"), keep_seen)
 
     @public
     def recommend_for(
@@ -138,13 +138,14 @@ class Fitted:
         """
         comm, recommender = self._parts(ranks)
         filters = self._filters.of(comm, only, "only"), self._filters.of(comm, exclude, "exclude")
-        basket = id_list(comm, recommender.model, () if items is None else items, "items", "items")
-        assert basket
-        if comm.size == 1 and titles is None and not (reading or explain) and type(k) is int and k > 0:
-            table = recommender.recommend_basket(comm, basket, k, keep_seen, *filters)
+        items = () if items is None else items
+        if titles is None and _is_plain(comm, k, explain, reading) and not hasattr(items, "columns"):
+            items = texts_in(items, "items")
+            table = single.for_basket(comm, recommender, items, single.Wanted(k, keep_seen, *filters))
             if table is not None:
                 return table
-        options = ReadOptions.checked(reading)
+        basket = id_list(comm, recommender.model, items, "items", "items")
+        options, titles = ReadOptions.checked(reading), titles_source(comm, titles)
         request = query.Request(
             options, k, None, *filters, titles, title_column, basket=basket, explain=explain
         )
@@ -157,11 +158,11 @@ class Fitted:
         """The score of each row, as a list would show it. NaN for an unknown item.
 
         Args:
-            pairs: A table or a file of users and items. An unknown user gets the item's popularity.
+            pairs: A table, a file or a list of (user, item). An unknown user gets the item's popularity.
             history: Data whose users are folded in first.
         """
         comm, recommender = self._parts(ranks)
-        sources = source_of(comm, pairs), source_of(comm, history)
+        sources = pairs_source(comm, pairs, "pairs"), pairs_source(comm, history, "history")
         table: Any = query.predict(comm, recommender, query.Request(ReadOptions.checked(reading)), *sources)
         return np.concatenate([np.empty(0, np.float32), *map(np.from_dlpack, table["score"].chunks)])
 
@@ -185,7 +186,9 @@ class Fitted:
             k: The length of each list.
         """
         comm, recommender = self._parts(ranks)
-        request = self._request(comm, k, "items", items, only, exclude, reading, titles, title_column)
+        about, titles = id_list(comm, recommender.model, items, "items", "items"), titles_source(comm, titles)
+        filters = self._filters.of(comm, only, "only"), self._filters.of(comm, exclude, "exclude")
+        request = query.Request(ReadOptions.checked(reading), k, about, *filters, titles, title_column)
         return query.similar(comm, recommender, "items", request)
 
     @public
@@ -205,8 +208,9 @@ class Fitted:
             k: The length of each list.
         """
         comm, recommender = self._parts(ranks)
-        request = self._request(comm, k, "users", users, only, exclude, {})
-        return query.similar(comm, recommender, "users", request)
+        given = {"users": users, "only": only, "exclude": exclude}
+        lists: Any = (id_list(comm, recommender.model, ids, name, "users") for name, ids in given.items())
+        return query.similar(comm, recommender, "users", query.Request(ReadOptions(), k, *lists))
 
     @public
     def evaluate(
@@ -255,14 +259,12 @@ class Fitted:
     @property
     def user_ids_(self) -> np.ndarray:
         """The id of each row of `user_factors_`."""
-        users = self._model.seen.users
-        return users.typed(users.local).to_numpy(zero_copy_only=False)
+        return self._model.seen.users.typed_local.to_numpy(zero_copy_only=False)
 
     @property
     def item_ids_(self) -> np.ndarray:
         """The id of each row of `item_factors_`."""
-        items = self._model.seen.items
-        return items.typed(items.local).to_numpy(zero_copy_only=False)
+        return self._model.seen.items.typed_local.to_numpy(zero_copy_only=False)
 
     @property
     def user_factors_(self) -> np.ndarray:
@@ -271,6 +273,11 @@ class Fitted:
     @property
     def item_factors_(self) -> np.ndarray:
         return _read_only(self._model.item_vectors)
+
+
+def _is_plain(comm: Comm, k: Any, explain: bool, reading: dict[str, Any]) -> bool:
+    """Whether `single` may answer."""
+    return comm.size == 1 and type(k) is int and k > 0 and not (explain or reading)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

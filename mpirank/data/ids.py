@@ -1,13 +1,14 @@
 """The users' own names for users and items, sorted and shared among the ranks. An index is a position."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from mpirank.arrow import arrow_numbers, take, text_buffers, texts_of
+from mpirank.arrow import arrow_numbers, buffers_of, take, text_buffers, texts_of
 from mpirank.comm.base import Comm
 from mpirank.comm.route import Route
 from mpirank.data.share import Share
@@ -25,25 +26,31 @@ class Ids:
     def __len__(self) -> int:
         return self.share.total
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(self)}  # without the cached kernel
+
     @cached_property
-    def _buffers(self) -> tuple[np.ndarray, np.ndarray]:
-        return text_buffers(self.local)
+    def _search(self) -> Callable[..., np.ndarray]:
+        from mpirank.data.search import positions  # numba is slow to import
+
+        return partial(positions, *text_buffers(self.local), self.numeric, self.share.start)
+
+    def find_here(self, strings: Sequence[str]) -> np.ndarray:
+        """Not collective. The global index of each string that is in this rank's share, or UNKNOWN."""
+        return self._search(*buffers_of(strings))
 
     def find(self, comm: Comm, texts: pa.LargeStringArray) -> np.ndarray:
         """Collective. The global index of each of this rank's texts, or UNKNOWN."""
-        from mpirank.data.search import count_up_to, positions  # numba is slow to import
-
-        def find_here(asked: pa.LargeStringArray) -> np.ndarray:
-            return positions(*self._buffers, *text_buffers(asked), self.numeric, self.share.start)
-
         if comm.size == 1:
-            return find_here(texts)
+            return self._search(*text_buffers(texts))
+        from mpirank.data.search import count_up_to
+
         firsts = comm.allgather(self.local[0].as_py() if len(self.local) else None)
         holders = np.array([0, *(rank for rank, first in enumerate(firsts) if first is not None)])
         first_ids = texts_of([first for first in firsts if first is not None])
         places = count_up_to(*text_buffers(first_ids), *text_buffers(texts), self.numeric)
         route = Route(comm, holders[places])
-        return route.reply(find_here(route.send(texts)))
+        return route.reply(self._search(*text_buffers(route.send(texts))))
 
     def match(self, comm: Comm, texts: pa.LargeStringArray) -> np.ndarray:
         """Collective. Like `find`, but a text that is one of these ids in another spelling finds it too."""
@@ -86,8 +93,12 @@ class Ids:
         return texts.cast(pa.int64()) if self.integer else texts
 
     @cached_property
+    def typed_local(self) -> pa.Array:
+        return self.typed(self.local)
+
+    @cached_property
     def _integers(self) -> np.ndarray:
-        return np.from_dlpack(self.typed(self.local))
+        return np.from_dlpack(self.typed_local)
 
     def names(self, comm: Comm, indexes: np.ndarray) -> pa.Array:
         """Collective. The ids at any global indexes, in the type that they came in."""

@@ -38,6 +38,10 @@ class Pairs:
         return cls(np.zeros(users + 1, np.int64), np.empty(0, np.int32))
 
     @classmethod
+    def one_row(cls, items: np.ndarray) -> Self:
+        return cls(np.array([0, len(items)]), items)
+
+    @classmethod
     def of_arrays(cls, arrays: dict[str, np.ndarray], group: str = "pairs") -> Self:
         """The reverse of `arrays`."""
         own = {name: arrays.get(f"{group}/{name}") for name in COLUMNS}
@@ -62,6 +66,9 @@ class Pairs:
     def users(self) -> np.ndarray:
         """The row of each pair."""
         return np.repeat(np.arange(self.user_count, dtype=np.int32), self.counts())
+
+    def items_of(self, row: int) -> np.ndarray:
+        return self.items[self.offsets[row] : self.offsets[row + 1]]
 
     def values_or_ones(self) -> np.ndarray:
         return np.ones(len(self), np.float32) if self.values is None else self.values

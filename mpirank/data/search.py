@@ -37,10 +37,10 @@ def count_up_to(
 def positions(
     offsets: np.ndarray,
     utf8: np.ndarray,
-    asked_offsets: np.ndarray,
-    asked_utf8: np.ndarray,
     numeric: bool,
     first_index: int,
+    asked_offsets: np.ndarray,
+    asked_utf8: np.ndarray,
 ) -> np.ndarray:
     """For each text asked, its index among the sorted texts, or -1."""
     found = count_up_to(offsets, utf8, asked_offsets, asked_utf8, numeric)

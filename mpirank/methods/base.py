@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -58,6 +59,6 @@ class Method:
     def takes_valid_and_init(self) -> bool:
         return self.refinable or self.composite
 
-    @property
+    @cached_property
     def trainer(self) -> type["Trainer"]:
         return resolve_name(self.trainer_path)

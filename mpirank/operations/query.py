@@ -16,8 +16,9 @@ from mpirank.ingest.inputs import files_of, is_path, is_prepared, read_data, sou
 from mpirank.ingest.options import ReadOptions
 from mpirank.ingest.paths import unchanged
 from mpirank.operations.inputs import checked_call, open_model, read_beside
+from mpirank.query.columns import match_titles
 from mpirank.query.filters import IdList
-from mpirank.query.recommender import Question, Recommender, match_titles
+from mpirank.query.recommender import Question, Recommender
 from mpirank.storage.tables import write_table
 
 if TYPE_CHECKING:
@@ -59,8 +60,9 @@ def recommend(
                 from mpirank.ingest.assemble.matrices import rows_as_log
 
                 history = rows_as_log(history, question.about.texts if question.about else None)
-        folded = _read_history(comm, recommender.model, history, request.reading)
-        if comm.any(history is not None) and not (folded or question.about or question.candidates):
+        names_users = not (question.about or question.candidates)
+        folded = _read_history(comm, recommender.model, history, request.reading, names_users)
+        if comm.any(history is not None) and names_users and not folded:
             question = replace(question, about=IdList(texts_of([]), "the history"))
         if keep_seen is None:
             keep_seen = recommender.model.has_repeats and not request.basket
@@ -120,15 +122,19 @@ def _is_empty(source: Any) -> bool:
     return source is None or (not is_path(source) and hasattr(source, "__len__") and len(source) == 0)
 
 
-def _read_history(comm: Comm, model: Model, history: Any, reading: ReadOptions) -> Dataset | None:
-    """None if it has no rows to use, which is an error only in a file."""
+def _read_history(
+    comm: Comm, model: Model, history: Any, reading: ReadOptions, names_users: bool = False
+) -> Dataset | None:
+    """None if it has no rows to use. That is an error only in a file that is to say whom the lists are for."""
     if comm.all(not hasattr(history, "tocoo") and _is_empty(history)):
         return None
     try:
         return read_beside(comm, model.seen, history, reading, "history")
-    except NothingLeft:
+    except NothingLeft as error:
         if any(map(is_path, sources_in(history))):
-            raise
+            if names_users:
+                raise
+            comm.warn(f"{error}; answering without the history")
         return None
 
 

@@ -19,7 +19,7 @@ _HALF_TRUSTED = 20  # users, with which an item's likeness to others counts half
 _GRAPH_PART = 0.5  # of the score of an item's best neighbour in the graph
 
 
-def nearest_in(comm: Comm, model: Model, side: str, allowed: np.ndarray | None) -> Nearest:
+def nearest_in(model: Model, side: str, comm: Comm, allowed: np.ndarray | None) -> Nearest:
     """Collective. Among the "items" or "users" that a mask over this rank's share allows."""
     model, tastes = model.for_similar_items(), model.facts.get("taste_factors")
     if tastes == 0 and side == "items" and model.has_graph:
@@ -71,9 +71,19 @@ def _by_graph(model: Model, allowed: np.ndarray | None, comm: Comm, indexes: np.
         return Lists(*(share.fetch(comm, rows[:, :k], indexes) for rows in model.graph))
     neighbors, weights = (share.fetch(comm, rows, indexes) for rows in model.graph)
     passed = share.fetch(comm, allowed, neighbors.clip(0).ravel())
-    neighbors = np.where(passed.reshape(neighbors.shape), neighbors, -1)
-    order = np.argsort(neighbors < 0, axis=1, kind="stable")[:, :k]
-    return Lists(*(np.take_along_axis(rows, order, axis=1) for rows in (neighbors, weights)))
+    return _closed_up(np.where(passed.reshape(neighbors.shape), neighbors, -1), weights, k)
+
+
+def nearest_but(nearest: Nearest, skipped: np.ndarray, comm: Comm, indexes: np.ndarray, k: int) -> Lists:
+    """Collective. Longer lists, less a few indexes."""
+    found, scores = nearest(comm, indexes, k + len(skipped))
+    return _closed_up(np.where(np.isin(found, skipped), -1, found), scores, k)
+
+
+def _closed_up(indexes: np.ndarray, scores: np.ndarray, k: int) -> Lists:
+    """The first k entries of each row that are not -1."""
+    order = np.argsort(indexes < 0, axis=1, kind="stable")[:, :k]
+    return Lists(*(np.take_along_axis(rows, order, axis=1) for rows in (indexes, scores)))
 
 
 def _trust(counts: np.ndarray) -> np.ndarray:

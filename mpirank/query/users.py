@@ -16,6 +16,7 @@ from mpirank.wording import counted
 SOURCES = ["model", "history", "popular"]
 TRAINED, FOLDED, UNKNOWN_USER = range(3)
 
+_NOW = np.iinfo(np.int64).max
 _NEW_PART = 0.5  # of a known user's taste, which the items that they add come to have at most
 
 
@@ -105,11 +106,16 @@ def named(comm: Comm, model: Model, ids: pa.LargeStringArray, history: Dataset |
     return asked if history is None else _with_history(comm, model, asked, history)
 
 
+def seen_now(model: Model, seen: Pairs) -> Pairs:
+    """With the latest of all times, if the model's own pairs have times."""
+    if model.seen.pairs.times is None:
+        return seen
+    return Pairs(seen.offsets, seen.items, times=np.full(len(seen), _NOW))
+
+
 def visitors(comm: Comm, model: Model, seen: Pairs) -> QueryUsers:
     """Collective. Users without ids, who have seen these rows of items just now."""
-    count, method = seen.user_count, METHODS[model.settings.method]
-    if model.seen.pairs.times is not None:
-        seen = replace(seen, times=np.full(len(seen), np.iinfo(np.int64).max))
+    seen, count, method = seen_now(model, seen), seen.user_count, METHODS[model.settings.method]
     vectors = (
         method.trainer.fold_in(comm, model, seen)
         if method.personal

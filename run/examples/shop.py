@@ -1,17 +1,20 @@
-"""A shop's whole job, from daily files to explained lists. Usage: shop.py LOGS STOCK OUTPUT
+"""A shop's whole job, from daily files to explained lists.
 
 LOGS is a folder of order lines with a customer, a product, a time and a title. STOCK is a Parquet table of the
 products on sale. The model and the lists go into the folder OUTPUT.
 """
 
-import sys
+import argparse
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
 import mpirank
 
-logs, stock, output = map(Path, sys.argv[1:])
+parser = argparse.ArgumentParser(description=__doc__)
+for name in "LOGS", "STOCK", "OUTPUT":
+    parser.add_argument(name, type=Path)
+logs, stock, output = vars(parser.parse_args()).values()
 output.mkdir(exist_ok=True)
 
 data = mpirank.prepare(logs)

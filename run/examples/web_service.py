@@ -1,17 +1,22 @@
-"""A model behind HTTP, on this machine only. Usage: web_service.py MODEL [PORT]
+"""A model behind HTTP, on this machine only.
 
 /recommend?user=ID, /basket?item=ID&item=ID and /similar?item=ID answer in JSON.
 All take k= and exclude=, and the first two explain=1.
 """
 
+import argparse
 import json
-import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 import mpirank
 
-model = mpirank.load(sys.argv[1])
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("model")
+parser.add_argument("port", nargs="?", type=int, default=8000)
+arguments = parser.parse_args()
+
+model = mpirank.load(arguments.model)
 ROUTES = {
     "/recommend": (model.recommend, "user"),
     "/basket": (model.recommend_for, "item"),
@@ -44,6 +49,6 @@ class Handler(BaseHTTPRequestHandler):
 
 
 model.recommend_for(model.item_ids_[:1])  # so that no visitor waits for the kernels to load
-with ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2]) if sys.argv[2:] else 8000), Handler) as server:
+with ThreadingHTTPServer(("127.0.0.1", arguments.port), Handler) as server:
     print(f"http://127.0.0.1:{server.server_port}", flush=True)
     server.serve_forever()

@@ -13,7 +13,7 @@ from mpirank.blending.signals import signals_of
 from mpirank.blending.weighing import Weighing
 from mpirank.comm.threads import alone, on_threads
 from mpirank.methods import METHODS, folding
-from mpirank.query import ranker
+from mpirank.query import ranker, similar
 from tests.samples import all_rows, likes, uneven_rows, whole
 from tests.support import run_mpirank
 
@@ -89,6 +89,65 @@ def test_ordinary_requests_never_raise(model):
         assert model.recommend("u03", exclude_pairs=empty).equals(usual)
         assert model.recommend(history=empty).num_rows == model.recommend(candidates=empty).num_rows == 0
     assert model.recommend([], explain=True).num_rows == len(model.predict(LOG[:0])) == 0
+
+
+def test_a_missing_id_is_left_out_of_a_collection_and_alone_is_a_stranger(models):
+    model, blanks = models["svd"], [None, np.nan, np.float32("nan"), pd.NA, " "]
+    assert model.recommend(["u03", *blanks, "u04"]).equals(model.recommend(["u03", "u04"]))
+    assert model.recommend("u03", only=["i01", *blanks]).equals(model.recommend("u03", only="i01"))
+    assert model.recommend_for(pa.array(["i01", None])).equals(model.recommend_for("i01"))
+    assert model.recommend(np.nan)["item"].equals(model.recommend("stranger")["item"])
+
+
+def test_pairs_and_titles_in_plain_python(models):
+    model, table = models["svd"], CANDIDATES[:40]
+    pairs, titles = list(table.itertuples(index=False)), dict(zip(ITEMS, np.char.upper(ITEMS), strict=True))
+    np.testing.assert_array_equal(model.predict(pairs), model.predict(table))
+    for name in "candidates", "exclude_pairs", "history":
+        assert model.recommend(**{name: pairs}).equals(model.recommend(**{name: table}))
+        with pytest.raises(mpirank.InputError, match=f"`{name}` takes .* 'i01' is none of them. For .* use"):
+            model.recommend("u03", **{name: ["i01", "i02"]})
+    for given in titles | {"novelty": None}, pd.Series(titles):
+        for lists in model.recommend("u03", titles=given), model.recommend_for("i01", titles=given):
+            assert lists["title"].to_pylist() == [item.upper() for item in lists["item"].to_pylist()]
+    with pytest.raises(mpirank.InputError, match="pass users="):
+        model.recommend(user="u03")
+
+
+def test_a_history_file_without_rows_is_an_error_only_if_it_is_to_name_the_users(models, tmp_path, caplog):
+    model = models["svd"]
+    (today := tmp_path / "today.csv").write_text("user,item\n")
+    assert model.recommend("u03", history=today).equals(model.recommend("u03"))
+    assert "without the history" in caplog.text
+    with pytest.raises(mpirank.InputError, match="no pair is left"):
+        model.recommend(history=today)
+
+
+@pytest.mark.parametrize("basket", [["novelty"], ["novelty", "i01"]])
+def test_a_basket_s_unknown_items_are_named_once(model, basket, caplog):
+    model.recommend_for(basket)
+    assert caplog.text.count("'novelty'") == 1
+
+
+def test_one_request_with_a_few_exclusions_is_its_part_of_a_batch(model):
+    """A batch gets a catalogue without those items, and one request skips them."""
+    for ask, ids, name in (model.recommend, USERS, "item"), (model.similar_items, ITEMS, "neighbor"):
+        options = {"only": ITEMS[5:], "exclude": ask(ids[3])[name].to_pylist()[::2]}
+        batch = ask(ids[3:5], **options).to_pylist()
+        assert ask(ids[3], **options).to_pylist() + ask(ids[4], **options).to_pylist() == batch
+        assert not {row[name] for row in batch} & {*options["exclude"], *ITEMS[:5]}
+    options = {"exclude": ITEMS[:30], "exclude_pairs": EXCLUDED}
+    assert model.recommend("u03", **options).equals(model.recommend(USERS[3:5], **options)[:10])
+
+
+def test_neighbours_keep_their_filter_and_passing_filters_do_not_push_it_out(models, monkeypatch):
+    model, made, catalogue = mpirank.SVD()._adopt(alone(), models["svd"]._model, []), [], similar.Catalogue
+    stock = pa.table({"item": ITEMS[:70]})
+    monkeypatch.setattr(similar, "Catalogue", lambda *given: made.append(1) or catalogue(*given))
+    for item in ITEMS[:6]:
+        model.similar_items("i03", only=stock, exclude=item)
+        model.similar_items("i03", only=iter(ITEMS[:9]))
+    assert len(made) == 1 + 6
 
 
 def test_predict_gives_each_row_the_score_of_the_lists(model, monkeypatch):
