@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from mpirank.arrow import arrow_numbers, buffers_of, take, text_buffers, texts_of
+from mpirank.arrow import arrow_numbers, buffers_of, take, text_array, text_buffers, texts_of
 from mpirank.comm.base import Comm
 from mpirank.comm.route import Route
 from mpirank.data.share import Share
@@ -27,7 +27,7 @@ class Ids:
         return self.share.total
 
     def __getstate__(self) -> dict[str, Any]:
-        return {one.name: getattr(self, one.name) for one in fields(self)}  # without the cached kernel
+        return {one.name: getattr(self, one.name) for one in fields(self)}  # without the cached kernels
 
     @cached_property
     def _search(self) -> Callable[..., np.ndarray]:
@@ -105,6 +105,16 @@ class Ids:
         if self.integer:
             return arrow_numbers(self.share.fetch(comm, self._integers, indexes))
         return self.texts(comm, indexes)
+
+    @cached_property
+    def _pick(self) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+        from mpirank.data.search import picked
+
+        return partial(picked, *text_buffers(self.local))
+
+    def few_names(self, indexes: np.ndarray) -> pa.Array:
+        """Like `names`, of ids that are whole. It spares the fixed cost of Arrow's `take`, and its import."""
+        return arrow_numbers(self._integers[indexes]) if self.integer else text_array(*self._pick(indexes))
 
     def keep(self, comm: Comm, kept: np.ndarray) -> Self:
         """Collective. The ids for which this rank's mask is true, numbered afresh."""

@@ -61,7 +61,7 @@ class Pairs:
         return len(self.offsets) - 1
 
     def counts(self) -> np.ndarray:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     def users(self) -> np.ndarray:
         """The row of each pair."""
@@ -69,6 +69,13 @@ class Pairs:
 
     def items_of(self, row: int) -> np.ndarray:
         return self.items[self.offsets[row] : self.offsets[row + 1]]
+
+    def row(self, row: int) -> "Pairs":
+        """A view of one row, without its repeats."""
+        start, stop = self.offsets[row : row + 2].tolist()
+        values = None if self.values is None else self.values[start:stop]
+        times = None if self.times is None else self.times[start:stop]
+        return Pairs(np.array([0, stop - start]), self.items[start:stop], values, times)
 
     def values_or_ones(self) -> np.ndarray:
         return np.ones(len(self), np.float32) if self.values is None else self.values

@@ -1,4 +1,4 @@
-"""Binary search in sorted texts, each given as offsets into UTF-8 bytes."""
+"""Binary search in sorted texts, and picking some out. Texts are given as offsets into UTF-8 bytes."""
 
 import numpy as np
 
@@ -50,3 +50,16 @@ def positions(
         equal = last >= 0 and _compare(utf8[offsets[last] : offsets[last + 1]], asked, numeric) == 0
         found[index] = first_index + last if equal else -1
     return found
+
+
+@allocating_kernel
+def picked(offsets: np.ndarray, utf8: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The texts at some places."""
+    starts = np.zeros(len(places) + 1, np.int64)
+    for index, place in enumerate(places):
+        starts[index + 1] = starts[index] + offsets[place + 1] - offsets[place]
+    texts = np.empty(starts[-1], np.uint8)
+    for index, place in enumerate(places):
+        for byte in range(starts[index + 1] - starts[index]):
+            texts[starts[index] + byte] = utf8[offsets[place] + byte]
+    return starts, texts

@@ -8,9 +8,9 @@ import numpy as np
 from mpirank.comm.base import Comm
 from mpirank.data import Model, Pairs
 from mpirank.data.hashing import random_keys, stream
-from mpirank.jit.compiling import inlined, kernel
-from mpirank.jit.dots import row_dot
+from mpirank.jit.compiling import allocating_kernel, inlined, kernel
 from mpirank.jit.draws import advance, below
+from mpirank.jit.vectors import Lanes, choose, dot, lanes_of, load, padded, store, zeros
 
 _PAIRS_A_RUN = 2**16
 _POOL = 2**13  # items that negatives are drawn from
@@ -19,6 +19,9 @@ _PASSES, _FEWEST_STEPS = 20, 100
 
 def runs_of(comm: Comm, pairs: Pairs) -> Iterator[tuple[slice, slice, Pairs]]:
     """Collective. Runs of whole rows with a bounded number of pairs: which rows, which pairs, and those."""
+    if comm.size == 1 and len(pairs) < _PAIRS_A_RUN:
+        yield slice(0, pairs.user_count), slice(0, len(pairs)), pairs
+        return
     for first in range(0, comm.largest(len(pairs)) + 1, _PAIRS_A_RUN):
         start, stop = pairs.offsets[:-1].searchsorted((first, first + _PAIRS_A_RUN)).tolist()
         yield slice(start, stop), slice(pairs.offsets[start], pairs.offsets[stop]), pairs.rows(start, stop)
@@ -65,12 +68,12 @@ def ranked_above_others(
     if "pool" not in model.cache:
         keys = random_keys(np.arange(len(model.seen.items)), stream(0))
         chosen = np.sort(keys.argsort()[:_POOL])
-        model.cache["pool"] = chosen, model.seen.items.share.fetch(comm, model.item_vectors, chosen)
+        rows = model.seen.items.share.fetch(comm, model.item_vectors, chosen)
+        model.cache["pool"] = chosen, padded(rows, rows.shape[1])
     pool, users = model.cache["pool"], np.zeros((pairs.user_count, model.item_vectors.shape[1]), np.float32)
     for rows, span, run in runs_of(comm, pairs):
         likes = run.offsets, run.items, weights[span], *item_rows(comm, model, model.item_vectors, run.items)
-        room = np.zeros(len(pool[0]), bool), np.empty(len(run), np.int64)
-        _descend(likes, pool, (negatives, float(step), float(shrinking)), room, users[rows])
+        _descend(*likes, *pool, lanes_of(pool[1]), negatives, float(step), float(shrinking), users[rows])
     return users
 
 
@@ -86,40 +89,57 @@ def _mark(chosen: np.ndarray, items: np.ndarray, liked: np.ndarray, value: bool)
 
 
 @inlined
-def _hardest(user: np.ndarray, pool: np.ndarray, liked: np.ndarray, draws: int, state: Any) -> Any:
+def _hardest(user: Any, pool: np.ndarray, lanes: Lanes, liked: np.ndarray, draws: int, state: Any) -> Any:
     """Its score is minus infinity if only liked items were drawn, and then it pulls nothing."""
     best, highest = np.uint32(0), np.float32(-np.inf)
     for _ in range(draws):
         state = advance(state)
         place = below(state, len(pool))
-        score = row_dot(user, pool[place])
-        if score > highest and not liked[place]:
-            best, highest = place, score
+        score = dot(user, load(pool, place, lanes))
+        is_better = (score > highest) & ~liked[place]
+        best, highest = choose(is_better, place, best), choose(is_better, score, highest)
     return best, highest, state
 
 
-@kernel
-def _descend(likes: tuple, pool: tuple, settings: tuple, room: tuple, users: np.ndarray) -> None:
-    (offsets, items, weights, table, places), (chosen, others) = likes, pool
-    (negatives, first_step, shrinking), (liked, order) = settings, room
+@allocating_kernel
+def _descend(
+    offsets: np.ndarray,
+    items: np.ndarray,
+    weights: np.ndarray,
+    table: np.ndarray,
+    places: np.ndarray,
+    chosen: np.ndarray,
+    others: np.ndarray,
+    lanes: Lanes,
+    negatives: int,
+    first_step: float,
+    shrinking: float,
+    users: np.ndarray,
+) -> None:
+    liked, factors = np.zeros(len(chosen), np.bool_), users.shape[1]
     for row in range(len(users)):
-        user, first, count = users[row], offsets[row], offsets[row + 1] - offsets[row]
-        own, state = items[first : first + count], np.uint64(1)
-        _mark(chosen, own, liked, True)
-        if count:
-            passes = max(_PASSES, _FEWEST_STEPS // count)
-            for done in range(passes):
-                for turn in range(count):
-                    state = advance(state)
-                    place = np.int64(below(state, turn + 1))
-                    order[turn] = order[place]
-                    order[place] = first + turn
-                step = first_step * (1 - done / passes)
-                for pair in order[:count]:
-                    best, highest, state = _hardest(user, others, liked, negatives, state)
-                    positive, negative = table[places[pair]], others[best]
-                    pull = np.float32(step * weights[pair] / (1 + np.exp(row_dot(user, positive) - highest)))
-                    kept = np.float32(1 - step * shrinking)
-                    for factor in range(len(user)):
-                        user[factor] = kept * user[factor] + pull * (positive[factor] - negative[factor])
-        _mark(chosen, own, liked, False)
+        first, count = offsets[row], offsets[row + 1] - offsets[row]
+        if not count:
+            continue
+        own, order = np.zeros((count, others.shape[1]), np.float32), np.empty(count, np.int64)
+        for pair in range(count):
+            for factor in range(factors):
+                own[pair, factor] = table[places[first + pair], factor]
+        _mark(chosen, items[first : first + count], liked, True)
+        user, state, passes = zeros(others, lanes), np.uint64(1), max(_PASSES, _FEWEST_STEPS // count)
+        for done in range(passes):
+            for turn in range(count):
+                state = advance(state)
+                place = np.int64(below(state, turn + 1))
+                order[turn] = order[place]
+                order[place] = turn
+            step = first_step * (1 - done / passes)
+            for pair in order:
+                best, highest, state = _hardest(user, others, lanes, liked, negatives, state)
+                positive = load(own, pair, lanes)
+                pull = np.float32(step * weights[first + pair] / (1 + np.exp(dot(user, positive) - highest)))
+                user = np.float32(1 - step * shrinking) * user + pull * (positive - load(others, best, lanes))
+        _mark(chosen, items[first : first + count], liked, False)
+        store(own, 0, user)
+        for factor in range(factors):
+            users[row, factor] = own[0, factor]

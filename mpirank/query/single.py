@@ -34,7 +34,7 @@ def for_user(comm: Comm, recommender: Recommender, user_id: str, wanted: Wanted)
     if (user := users.find_here([user_id]).item()) < 0:
         return None
     disliked = who.everyone(comm, model).disliked.items_of(user) if model.seen.aside else _NOTHING.items
-    vector, seen = model.user_vectors[user : user + 1], model.seen.pairs.rows(user, user + 1)
+    vector, seen = model.user_vectors[user : user + 1], model.seen.pairs.row(user)
     columns = _columns(comm, recommender, vector, seen, disliked, who.TRAINED, wanted)
     return pa.Table.from_arrays([pa.repeat(users.typed_local[user], len(columns[0])), *columns], _OF_A_USER)
 
@@ -77,7 +77,7 @@ def _columns(
     if indexes[-1] < 0:
         indexes, scores = indexes[indexes >= 0], scores[indexes >= 0]
     ranks, sources = _ranks_and_sources(len(indexes), source)
-    return [items.names(comm, indexes), ranks, arrow_numbers(scores), sources]
+    return [items.few_names(indexes), ranks, arrow_numbers(scores), sources]
 
 
 @lru_cache(maxsize=32)

@@ -13,6 +13,7 @@ from mpirank.data import Pairs, Share
 from mpirank.jit.heaps import EMPTY, unpack
 from mpirank.jit.vectors import lanes_of, padded_zeros
 from mpirank.query.scan import TILE, scan
+from mpirank.query.scan_one import scan_one
 
 _TILES_AT_A_TIME = 64
 _PRODUCTS_A_THREAD = 2**24  # less work than this is done before a thread could start
@@ -60,8 +61,12 @@ class Catalogue:
 
         Equal scores rank by index.
         """
-        heaps = np.full((len(queries), k), EMPTY)
         queries, lanes = np.ascontiguousarray(queries), lanes_of(self._block[0])
+        if comm.size == len(queries) == 1:
+            lists = Lists(np.empty((1, k), np.int32), np.empty((1, k), np.float32))
+            scan_one(queries, barred.items, self._block, lanes, *lists)
+            return lists
+        heaps = np.full((len(queries), k), EMPTY)
 
         def scan_run(first_index: int, start: int, stop: int) -> None:
             rows = barred.offsets[start : stop + 1], barred.items

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from mpirank.arrow import take
 from mpirank.comm.base import Comm
 from mpirank.data import Dataset, Ids, Model, Pairs
 from mpirank.data.dataset import DISLIKES
@@ -78,19 +79,28 @@ def dislikes_in(comm: Comm, dataset: Dataset, items: Ids) -> Dataset | None:
     )
 
 
-def _disliked(comm: Comm, model: Model, ids: pa.LargeStringArray, seen: Pairs) -> Pairs:
-    """Collective. What the users with this rank's ids dislike. A like of the same item wins."""
-    if "dislikes" not in model.cache:
-        model.cache["dislikes"] = dislikes_in(comm, model.seen, model.seen.items)
-    dislikes = model.cache["dislikes"]
-    return rows_for(comm, dislikes, ids).without(seen) if dislikes else Pairs.none(len(ids))
+def _disliked(comm: Comm, model: Model, ids: pa.LargeStringArray, seen: Pairs, known: np.ndarray) -> Pairs:
+    """Collective. What the users with this rank's ids dislike. A like of the same item wins.
+
+    Where the mask `known` is true, the id is spelled as the model does.
+    """
+    if (dislikes := model.seen.aside.get(DISLIKES)) is None:
+        return Pairs.none(len(ids))
+    if "dislikes" not in model.cache:  # they come from the model's own log, so items are spelled alike
+        indexes = model.seen.items.find(comm, dislikes.items.local).astype(np.int32)
+        model.cache["dislikes"] = dislikes.pairs.renumbered(dislikes.items.share.whole(comm, indexes))
+    rows, others = dislikes.users.find(comm, ids), np.flatnonzero(~known)
+    if comm.any(len(others)):
+        rows[others] = dislikes.users.match(comm, take(ids, others))
+    return model.cache["dislikes"].fetch(comm, dislikes.users.share, rows).without(seen)
 
 
 def everyone(comm: Comm, model: Model) -> QueryUsers:
     """Collective. This rank's share of the model's users."""
     if "everyone" not in model.cache:
         ids, seen = model.seen.users.local, model.seen.pairs
-        disliked, sources = _disliked(comm, model, ids, seen), np.full(len(ids), TRAINED, np.int8)
+        sources = np.full(len(ids), TRAINED, np.int8)
+        disliked = _disliked(comm, model, ids, seen, sources == TRAINED)
         model.cache["everyone"] = QueryUsers(ids, model.user_vectors, seen, disliked, sources)
     return model.cache["everyone"]
 
@@ -102,7 +112,8 @@ def named(comm: Comm, model: Model, ids: pa.LargeStringArray, history: Dataset |
     vectors = users.share.fetch(comm, model.user_vectors, np.maximum(indexes, 0))
     sources = np.where(indexes >= 0, np.int8(TRAINED), np.int8(UNKNOWN_USER))
     seen = model.seen.pairs.fetch(comm, users.share, indexes)
-    asked = QueryUsers(ids, vectors, seen, _disliked(comm, model, ids, seen), sources)
+    is_exact = users.find(comm, ids) >= 0 if model.seen.aside else indexes >= 0
+    asked = QueryUsers(ids, vectors, seen, _disliked(comm, model, ids, seen, is_exact), sources)
     return asked if history is None else _with_history(comm, model, asked, history)
 
 

@@ -150,6 +150,15 @@ def test_neighbours_keep_their_filter_and_passing_filters_do_not_push_it_out(mod
     assert len(made) == 1 + 6
 
 
+def test_a_dislike_is_not_taken_for_one_of_an_id_that_is_spelled_almost_alike():
+    rows = [("7", "a", 1), ("7", "b", -1), ("007", "a", 1), ("x", "b", 1)]
+    model = mpirank.Popular().fit(pd.DataFrame(rows, columns=["user", "item", "value"]))
+    assert model.recommend("7").num_rows == 0
+    for users in "007", ["007", "7"], None:
+        lists = model.recommend(users).to_pandas()
+        assert lists["item"][lists["user"] == "007"].tolist() == ["b"]
+
+
 def test_predict_gives_each_row_the_score_of_the_lists(model, monkeypatch):
     monkeypatch.setattr(folding, "_PAIRS_A_RUN", 200)
     odd = pd.DataFrame({"user": ["u01", "u01", "stranger"], "item": ["novelty", None, "i05"]})
