@@ -34,6 +34,7 @@ LARGE = 10_000_000  # pairs
 SHAPES = {
     "100k": (2_000, 1_500, 100_000, 1),
     "4M": (70_000, 11_000, 4_000_000, 1),
+    "8M, 1M items": (200_000, 1_330_000, 8_000_000, 0.8),  # a million of them get a pair
     "10M": (300_000, 30_000, 10_000_000, 1),
     "20M": (140_000, 27_000, 20_000_000, 1.3),
     "20M, 1M items": (400_000, 1_000_000, 20_000_000, 1),
@@ -136,6 +137,7 @@ class Bench:
     data: Path
     work: Path
     repeats: int
+    release: Path | None = None  # an earlier checkout
 
     def log(self, shape: str, suffix: str = "parquet") -> Path:
         users, items, pairs, skew = SHAPES[shape]
@@ -242,7 +244,8 @@ def main(sections: list[Callable[[Bench], None]], description: str | None) -> No
     parser.add_argument("work", type=Path, help="for generated inputs, which are kept for the next run")
     parser.add_argument("--only", nargs="+", choices=named, default=list(named))
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--release", type=Path, help="an earlier checkout, for first_answer to compare with")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     for name in options.only:
-        named[name](Bench(options.data, options.work, options.repeats))
+        named[name](Bench(options.data, options.work, options.repeats, options.release))

@@ -4,7 +4,8 @@ import harness
 from als_speed import als_defaults, als_iterations
 from kernels import hard_negatives, memory_limits, vector_code
 from process_speed import memory, pipeline, start_up
-from query_speed import first_answer, queries, requests
+from query_speed import queries
+from request_speed import first_answer, requests
 from time_to_quality import time_to_quality
 from training_speed import bpr_triplets, kernel_time, svd_speed, two_ranks, validation_cost
 
