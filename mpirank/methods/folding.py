@@ -70,10 +70,11 @@ def ranked_above_others(
         chosen = np.sort(keys.argsort()[:_POOL])
         rows = model.seen.items.share.fetch(comm, model.item_vectors, chosen)
         model.cache["pool"] = chosen, padded(rows, rows.shape[1])
-    pool, users = model.cache["pool"], np.zeros((pairs.user_count, model.item_vectors.shape[1]), np.float32)
+    chosen, pool = model.cache["pool"]
+    users = np.zeros((pairs.user_count, model.item_vectors.shape[1]), np.float32)
     for rows, span, run in runs_of(comm, pairs):
         likes = run.offsets, run.items, weights[span], *item_rows(comm, model, model.item_vectors, run.items)
-        _descend(*likes, *pool, lanes_of(pool[1]), negatives, float(step), float(shrinking), users[rows])
+        _descend(*likes, chosen, pool, lanes_of(pool), negatives, float(step), float(shrinking), users[rows])
     return users
 
 
