@@ -38,6 +38,10 @@ class Pairs:
         return cls(np.zeros(users + 1, np.int64), np.empty(0, np.int32))
 
     @classmethod
+    def one_row(cls, items: np.ndarray) -> Self:
+        return cls(np.array([0, len(items)]), items)
+
+    @classmethod
     def of_arrays(cls, arrays: dict[str, np.ndarray], group: str = "pairs") -> Self:
         """The reverse of `arrays`."""
         own = {name: arrays.get(f"{group}/{name}") for name in COLUMNS}
@@ -57,11 +61,21 @@ class Pairs:
         return len(self.offsets) - 1
 
     def counts(self) -> np.ndarray:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     def users(self) -> np.ndarray:
         """The row of each pair."""
         return np.repeat(np.arange(self.user_count, dtype=np.int32), self.counts())
+
+    def items_of(self, row: int) -> np.ndarray:
+        return self.items[self.offsets[row] : self.offsets[row + 1]]
+
+    def row(self, row: int) -> "Pairs":
+        """A view of one row, without its repeats."""
+        start, stop = self.offsets[row : row + 2].tolist()
+        values = None if self.values is None else self.values[start:stop]
+        times = None if self.times is None else self.times[start:stop]
+        return Pairs(np.array([0, stop - start]), self.items[start:stop], values, times)
 
     def values_or_ones(self) -> np.ndarray:
         return np.ones(len(self), np.float32) if self.values is None else self.values

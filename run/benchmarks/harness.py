@@ -34,6 +34,7 @@ LONG = 60  # seconds of a run that is not repeated
 SHAPES = {
     "100k": (2_000, 1_500, 100_000, 1),
     "4M": (70_000, 11_000, 4_000_000, 1),
+    "8M, 1M items": (200_000, 1_330_000, 8_000_000, 0.8),  # a million of them get a pair
     "10M": (300_000, 30_000, 10_000_000, 1),
     "20M": (140_000, 27_000, 20_000_000, 1.3),
     "20M, 1M items": (400_000, 1_000_000, 20_000_000, 1),
@@ -135,6 +136,7 @@ class Bench:
     data: Path
     work: Path
     repeats: int
+    release: Path | None = None  # an earlier checkout
 
     def log(self, shape: str, suffix: str = "parquet") -> Path:
         users, items, pairs, skew = SHAPES[shape]
@@ -260,12 +262,13 @@ def parser_for(description: str | None, parts: list[str]) -> argparse.ArgumentPa
     parser.add_argument("work", type=Path, help="for generated inputs, which are kept for the next run")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--release", type=Path, help="an earlier checkout, for first_answer to compare with")
     return parser
 
 
 def bench_of(options: argparse.Namespace) -> Bench:
     options.work.mkdir(parents=True, exist_ok=True)
-    return Bench(options.data, options.work, options.repeats)
+    return Bench(options.data, options.work, options.repeats, options.release)
 
 
 def main(sections: list[Callable[[Bench], None]], description: str | None) -> None:

@@ -19,7 +19,7 @@ from race_results import ALS_PEERS, OURS, SETS, K, Results
 
 import mpirank
 from mpirank.comm.threads import alone
-from mpirank.evaluation.splits import sample_users, split
+from mpirank.evaluation.splits import parts_of, sample_users
 from mpirank.methods import METHODS
 from mpirank.settings import SplitRule
 from mpirank.storage.datasets import load_dataset
@@ -91,7 +91,7 @@ class Race:
     def _held_out(self) -> Task:
         users = sample_users(alone(), self._training, len(self._training.users) // self._thinning, seed=1)
         rule = SplitRule(by="time" if self._name == SHOP else "random", fraction=0.125, seed=1)
-        inner, valid, _ = split(alone(), users, rule, quiet=True)
+        inner, valid, _ = parts_of(alone(), users, rule)
         return Task(inner, valid, K, VALIDATION_USERS)
 
     def settings(self, who: str, search_seconds: float = SEARCH_SECONDS) -> dict:

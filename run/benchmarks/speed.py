@@ -4,7 +4,8 @@ import harness
 from als_speed import als_defaults, als_iterations
 from kernels import hard_negatives, memory_limits, vector_code
 from process_speed import memory, start_up
-from query_speed import first_answer, queries, requests
+from query_speed import queries
+from request_speed import first_answer, requests
 from training_speed import bpr_triplets, kernel_time, svd_speed, two_ranks, validation_cost
 
 if __name__ == "__main__":
