@@ -29,6 +29,14 @@ def finishes(request: MPI.Request, seconds: float = np.inf) -> bool:
     return True
 
 
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    try:
+        yield
+    except MPI.Exception as error:
+        raise OSError(f"MPI-IO failed: {str(error).strip().splitlines()[-1]}") from None
+
+
 class MpiComm(Comm):
     def __init__(self, communicator: MPI.Intracomm) -> None:
         self.mpi = communicator
@@ -82,20 +90,20 @@ class MpiComm(Comm):
         def write_at(offset: int, array: np.ndarray) -> None:
             nothing = np.empty(0, np.uint8)
             for piece in self.in_step(pieces(array), nothing):
-                file.Write_at_all(offset, piece, status := MPI.Status())
-                if len(piece) and status.Get_count() != len(piece):  # how Open MPI tells of a full disk
-                    raise OSError("MPI-IO wrote only a part; is the disk full?")
+                with self.together(), _as_os_error():  # it returns on all ranks, but may fail on one alone
+                    file.Write_at_all(offset, piece, status := MPI.Status())
+                    if len(piece) and status.Get_count() != len(piece):  # how Open MPI tells of a full disk
+                        raise OSError("MPI-IO wrote only a part; is the disk full?")
                 offset += len(piece)
 
-        try:
+        with _as_os_error():
             # ROMIO would take what precedes a colon in the path for the name of a file system.
             prefix = "ufs:" if ":" in str(path) and MPI.get_vendor()[0] != "Open MPI" else ""
             file = MPI.File.Open(self.mpi, f"{prefix}{path}", MPI.MODE_WRONLY)
             yield write_at
-            file.Sync()
+            with self.together(), _as_os_error():
+                file.Sync()
             file.Close()
-        except MPI.Exception as error:
-            raise OSError(f"MPI-IO failed: {str(error).strip().splitlines()[-1]}") from None
 
     def barrier(self) -> None:
         with self.timed("waiting"):

@@ -35,7 +35,7 @@ def plainer(texts: pa.LargeStringArray) -> tuple[np.ndarray, pa.LargeStringArray
     return places, pc.ascii_lower(pc.replace_substring_regex(odd, r"^(?:0*(\d+)|(-\d+))(?:\.0+)?$", r"\1\2"))
 
 
-def find_respelled(comm: Comm, ids: Ids, texts: pa.LargeStringArray) -> np.ndarray:
+def find_respelled(comm: Comm, ids: Ids, texts: pa.LargeStringArray, quiet: bool = False) -> np.ndarray:
     """Collective. For this rank's texts, none of which is an id, the one id with the same plain spelling."""
     places, spellings = plainer(texts)
     plain = with_replaced(texts, places, spellings)
@@ -65,7 +65,7 @@ def find_respelled(comm: Comm, ids: Ids, texts: pa.LargeStringArray) -> np.ndarr
             raise InputError(
                 f"the id {text!r} is unknown, and several ids are it in other spellings; spell it as one does"
             )
-    if count := comm.total(int((found >= 0).sum())):
+    if not quiet and (count := comm.total(int((found >= 0).sum()))):
         first = np.flatnonzero(found >= 0)[:1]
         examples = zip(take(texts, first).to_pylist(), ids.texts(comm, found[first]).to_pylist(), strict=True)
         theirs, known = next(example for part in comm.allgather(list(examples)) for example in part)

@@ -1,4 +1,4 @@
-"""Tables other than logs, such as of titles or of lists, read by one rank. Nothing here is collective."""
+"""Tables other than logs, such as of titles or of lists. Nothing here is collective."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -32,10 +32,12 @@ def open_side_table(path: Any, options: ReadOptions, argument: str = "lists") ->
     return table
 
 
-def side_batches(table: Table, roles: dict[str, int], options: ReadOptions) -> Iterator[dict[str, Any]]:
+def side_batches(
+    table: Table, roles: dict[str, int], options: ReadOptions, part: Part | None = None
+) -> Iterator[dict[str, Any]]:
     """Each batch's cells by role, without the rows that lack one of the first two: texts, then numbers."""
-    columns, rows_before = list(roles.values()), 0
-    for batch in table.batches(columns, Part()):
+    columns, rows_before, part = list(roles.values()), 0, part or Part()
+    for batch in table.batches(columns, part):
         kept = np.arange(len(batch[0]))
         try:
             texts = [trimmed(id_texts(cells, role)[0]) for role, cells in zip(roles, batch[:2], strict=False)]
@@ -48,7 +50,7 @@ def side_batches(table: Table, roles: dict[str, int], options: ReadOptions) -> I
                 found.append(read_numbers(take(cells, kept), options.decimal, role, "mend it"))
         except BadCell as bad:
             bad.row = int(kept[bad.row])
-            raise table.error(Part(), rows_before, dict(zip(columns, batch, strict=True)), bad) from None
+            raise table.error(part, rows_before, dict(zip(columns, batch, strict=True)), bad) from None
         rows_before += len(batch[0])
         if len(kept):
             yield dict(zip(roles, found, strict=True))

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from mpirank.arrow import texts_of
 from mpirank.comm.base import Comm
 from mpirank.errors import InputError
 from mpirank.evaluation import scoring
@@ -34,10 +33,10 @@ def evaluate(
     scoring.check_repeats(held_out, repeats)
     if model:
         return scoring.evaluate(comm, model, held_out, cutoffs, known, repeats)
-    from mpirank.evaluation.given_lists import evaluate_lists, read_lists
+    from mpirank.evaluation.given_lists import evaluate_lists
+    from mpirank.evaluation.list_files import read_lists
 
     if isinstance(subject, Path):
         comm.say(f"{subject} is not a model, so it is taken as a file of lists")
-    with unchanged(comm, files_of(subject)), comm.together():
-        users, items = read_lists(subject, reading) if comm.rank == 0 else [texts_of([])] * 2
-    return evaluate_lists(comm, users, items, held_out, cutoffs, known, repeats)
+    with unchanged(comm, files_of(subject)):
+        return evaluate_lists(comm, read_lists(comm, subject, reading), held_out, cutoffs, known, repeats)

@@ -62,10 +62,15 @@ class SparseCatalogue:
     """Like a Catalogue, for scores that are a dot product plus a sparse term. Making one is collective."""
 
     def __init__(
-        self, comm: Comm, model: Model, vectors: np.ndarray, eligible: np.ndarray | None = None
+        self,
+        comm: Comm,
+        model: Model,
+        vectors: np.ndarray,
+        eligible: np.ndarray | None = None,
+        typical: np.ndarray | None = None,
     ) -> None:
         self._share, self._graph = model.seen.items.share, graph_of(comm, model)
-        self._dense, size = Catalogue(self._share, vectors, eligible), len(_room(self._share)[0])
+        self._dense, size = Catalogue(self._share, vectors, eligible, typical), len(_room(self._share)[0])
         self._vectors, self._eligible = padded_zeros(size, vectors.shape[1]), np.zeros(size, bool)
         self._rooms: list[tuple[np.ndarray, np.ndarray]] = []  # that no thread is using
         self._vectors[: len(vectors), : vectors.shape[1]] = vectors

@@ -120,12 +120,13 @@ class Recommender:
             )
         ranker = self._ranker_for(comm, question.only, exclude)
         is_named = question.about or history or question.candidates
-        ids = _typed_like(comm, users, asked.ids) if is_named else users.typed(asked.ids)
+        ids = _typed_like(comm, users, asked.ids) if is_named else asked.ids
 
         done = 0
         for batch, lists in ranker.lists(comm, asked, k, keep_seen):
-            rows, listed, columns = _columns(comm, lists, items)
-            table = {} if question.basket else {"user": take(ids, rows + done)}
+            rows, listed, columns = _columns(*ranker.items(comm), lists)
+            own = ids[done : done + len(batch)] if is_named else users.typed(batch.ids)
+            table = {} if question.basket else {"user": take(own, rows)}
             table |= {"item": columns.pop("id"), **columns}
             if is_named or question.basket:
                 table["source"] = take(_SOURCE_NAMES, batch.sources[rows])
@@ -222,7 +223,7 @@ class Recommender:
 
         for start, stop in batches(comm, len(asked), max(k, model.graph[0].shape[1] // 8)):
             indexes = asked[start:stop]
-            rows, listed, columns = _columns(comm, nearest(comm, indexes, k), ids)
+            rows, listed, columns = _columns(comm, ids, nearest(comm, indexes, k))
             own = take(ids.names(comm, indexes), rows)
             table = {"id": own, "neighbor": columns.pop("id"), **columns}
             if question.titles is not None:
@@ -275,7 +276,7 @@ def _typed_like(comm: Comm, ids: Ids, texts: pa.LargeStringArray) -> pa.Array:
     return typed if comm.all(exact) else texts
 
 
-def _columns(comm: Comm, lists: Lists, ids: Ids) -> tuple[np.ndarray, np.ndarray, dict[str, pa.Array]]:
+def _columns(comm: Comm, ids: Ids, lists: Lists) -> tuple[np.ndarray, np.ndarray, dict[str, pa.Array]]:
     """Collective. For each entry of the lists: its query's row, its index, and its id, rank and score."""
     filled = lists.indexes >= 0
     rows, places = filled.nonzero()

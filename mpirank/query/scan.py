@@ -57,13 +57,13 @@ def scan(
     queries: np.ndarray,
     barred: tuple[np.ndarray, np.ndarray],
     first_index: int,
-    block: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    block: tuple[np.ndarray, ...],
     lanes: Lanes,
     heaps: np.ndarray,
 ) -> None:
     """Offer a block's items to each query's heap, but for those in the query's row of `barred`."""
     barred_offsets, barred_items = barred
-    tiles, reaches, indexes, places = block
+    tiles, reaches, indexes, places, scales = block
     factors = queries.shape[1]
     batch = min(len(queries), _QUERIES_AT_A_TIME)
     masks = np.zeros((batch, len(reaches)), np.int64)  # a bit for each barred item
@@ -77,7 +77,7 @@ def scan(
         for slot in range(count):
             squares = 0.0
             for factor in range(factors):
-                squares += np.float64(own[slot, factor]) ** 2
+                squares += (own[slot, factor] * scales[factor]) ** 2
             active[slot], lengths[slot] = slot, np.sqrt(squares) * _ROUNDING
             thresholds[slot] = threshold(heaps[start + slot, 0])
         _toggle(masks, barred_offsets[start : start + count + 1], barred_items, first_index, places)

@@ -15,6 +15,7 @@ from mpirank.jit.vectors import lanes_of, padded_zeros
 from mpirank.query.scan import TILE, scan
 
 _TILES_AT_A_TIME = 64
+_SAMPLED, _LEAST_SQUARE = 1024, 1e-4
 _PRODUCTS_A_THREAD = 2**24  # less work than this is done before a thread could start
 
 
@@ -29,13 +30,37 @@ def lengths_of(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
 
 
+def _balance(vectors: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """A scale for each factor, which queries are multiplied by and vectors divided by, to measure their lengths.
+
+    The product of those lengths bounds a score whatever the scales are. These make it tight where some factors
+    are large in the vectors and others in the queries, as in a blend.
+    """
+
+    def shape(rows: np.ndarray) -> np.ndarray:
+        squares = np.square(rows[:: len(rows) // _SAMPLED + 1], dtype=np.float64).sum(axis=0)
+        return squares / (squares.mean() or 1) + _LEAST_SQUARE
+
+    return (shape(vectors) / shape(queries)) ** 0.25 if len(queries) else np.ones(vectors.shape[1])
+
+
 class Catalogue:
     """The things to rank: this rank's share of them, laid out for `scan` at the same size on every rank."""
 
-    def __init__(self, share: Share, vectors: np.ndarray, eligible: np.ndarray | None = None) -> None:
-        """Not collective. `vectors` and the mask `eligible` have a row for each index of the share."""
+    def __init__(
+        self,
+        share: Share,
+        vectors: np.ndarray,
+        eligible: np.ndarray | None = None,
+        typical: np.ndarray | None = None,
+    ) -> None:
+        """Not collective. `vectors` and the mask `eligible` have a row for each index of the share.
+
+        Queries that are like the rows of `typical` are answered sooner, with the same lists.
+        """
         self._share, factors = share, vectors.shape[1]
-        lengths = lengths_of(vectors)
+        scales = _balance(vectors, vectors[:0] if typical is None else typical)
+        lengths = np.sqrt(np.einsum("ij,ij,j->i", vectors, vectors, scales**-2, dtype=np.float64))
         order = np.argsort(-lengths)
         order = order if eligible is None else order[eligible[order]]
         room = int(np.diff(share.bounds).max())
@@ -53,7 +78,7 @@ class Catalogue:
         indexes[: len(order)] = order + share.start
         places = np.full(room, -1, np.int32)
         places[order] = np.arange(len(order))
-        self._block = (tiles, reaches, indexes, places)
+        self._block = (tiles, reaches, indexes, places, scales)
 
     def top_k(self, comm: Comm, queries: np.ndarray, barred: Pairs, k: int) -> Lists:
         """Collective. The best k for each of this rank's queries, without those in its row of `barred`.

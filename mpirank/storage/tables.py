@@ -1,127 +1,123 @@
-"""Tables of results. Each rank makes its part a batch at a time; the parts stream into one file in rank order."""
+"""Tables of results. Each rank encodes its rows a batch at a time, and writes them at its own place in one file.
+
+That place is known only when the ranks before it have finished, so all but rank 0 keep their bytes in a spool.
+"""
 
 import itertools
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from mpirank.arrow import texts_of
 from mpirank.comm.base import Comm
+from mpirank.data import Share
+from mpirank.storage.lines import Lines
 from mpirank.storage.outputs import replacing
-from mpirank.storage.spreadsheets import defuse
 from mpirank.wording import counted
+
+if TYPE_CHECKING:
+    from mpirank.storage.row_groups import RowGroups
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 SUFFIXES = (*_DELIMITERS, ".parquet")
 
-
-class _Text:
-    def __init__(self, delimiter: str) -> None:
-        self._delimiter = delimiter
-        self.defused = 0
-
-    def encode(self, table: pa.Table) -> pa.Buffer:
-        from pyarrow import csv
-
-        for place, column in enumerate(table.columns):
-            if pa.types.is_large_list(column.type):
-                from pyarrow.compute import binary_join
-
-                column = binary_join(column.cast(pa.large_list(pa.large_string())), texts_of(["|"])[0])
-                table = table.set_column(place, table.column_names[place], column)
-            if column.type == pa.large_string() and len(column):
-                texts, count = defuse(column.combine_chunks() if column.num_chunks > 1 else column.chunk(0))
-                table, self.defused = table.set_column(place, table.field(place), texts), self.defused + count
-
-        def written(quoting: str) -> pa.Buffer:
-            sink = pa.BufferOutputStream()
-            options = csv.WriteOptions(include_header=False, delimiter=self._delimiter, quoting_style=quoting)
-            csv.write_csv(table, sink, options)
-            return sink.getvalue()
-
-        try:
-            return written("none")
-        except pa.ArrowInvalid:  # Arrow quotes either every text or none
-            return written("needed")
-
-    @contextmanager
-    def writer(self, file: IO[bytes], schema: pa.Schema) -> Iterator[Callable[[pa.Buffer], object]]:
-        file.write(f"{self._delimiter.join(schema.names)}\n".encode())
-        yield file.write
+_BYTES_AT_A_TIME = 2**23
 
 
-class _Parquet:
-    defused = 0
+def _form_of(path: Path | None, schema: pa.Schema) -> "Lines | RowGroups":
+    if delimiter := _DELIMITERS.get(path.suffix.lower() if path else ".csv"):
+        return Lines(schema, delimiter)
+    from mpirank.storage.row_groups import RowGroups
 
-    def encode(self, table: pa.Table) -> pa.Buffer:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as stream:
-            stream.write_table(table)
-        return sink.getvalue()
-
-    @contextmanager
-    def writer(self, file: IO[bytes], schema: pa.Schema) -> Iterator[Callable[[pa.Buffer], object]]:
-        from pyarrow import parquet
-
-        repetitive = [field.name for field in schema if field.name in ("rank", "source", "title")]
-        with parquet.ParquetWriter(file, schema, use_dictionary=repetitive) as writer:
-            yield lambda part: writer.write_table(pa.ipc.open_stream(part).read_all())
+    return RowGroups(schema)
 
 
 def write_table(comm: Comm, path: Path | None, batches: Iterable[pa.Table]) -> None:
     """Collective. Write to a file, or as CSV to stdout. Every rank has the same number of batches, 1 or more."""
-    suffix = path.suffix.lower() if path else ".csv"
-    form = _Text(_DELIMITERS[suffix]) if suffix in _DELIMITERS else _Parquet()
     remaining = iter(batches)
     first = next(remaining)  # a refused question leaves not even a header behind
+    form, size = _form_of(path, comm.broadcast(first.schema)), 0
     with replacing(comm, path) if path else nullcontext() as partial, ExitStack() as files:
+
+        def write(part: bytes | pa.Buffer) -> int:
+            file.write(part)
+            file.flush()  # a full disk must show here, where all ranks hear of it
+            return len(part)
+
         with comm.together():
-            if comm.rank == 0:
-                file = files.enter_context(partial.open("wb")) if partial else sys.stdout.buffer
-                write = files.enter_context(form.writer(file, first.schema))
+            if comm.rank > 0:
+                file: IO[bytes] = tempfile.TemporaryFile(dir=partial and partial.parent)  # noqa: SIM115
             else:
-                spool = files.enter_context(tempfile.TemporaryFile(dir=partial.parent if partial else None))
-                write = spool.write
-        sizes = []
+                file = partial.open("wb") if partial else sys.stdout.buffer
+            if partial or comm.rank > 0:
+                files.callback(_abandon, file)
+            size += write(form.beginning() if comm.rank == 0 else b"")
+        header_size = size
         for batch in itertools.chain([first], remaining):
             with comm.timed("io"), comm.together():
-                if len(batch):
-                    sizes.append(len(part := form.encode(batch)))
-                    write(part)
-                    if comm.rank > 0:
-                        spool.flush()  # a full disk must show here, not while rank 0 waits for the part
-        arriving = _sent_to_first(comm, sizes, None if comm.rank == 0 else spool)
-        with (
-            comm.timed("io"),
-            comm.together(),
-        ):  # spools stay until all is written, so the room needed is fixed
-            try:
-                for part in arriving:
-                    write(part)
-            finally:
-                deque(arriving, 0)  # after a failed write, the other ranks must still get rid of their parts
-        with comm.together():
-            files.close()
-    if defused := comm.total(form.defused):
+                size += write(form.encode(batch)) if len(batch) else 0
+        with comm.timed("io"):
+            start = Share.of(comm, size).start
+            ending = form.ending(comm, start + header_size)
+            with comm.together():
+                size += write(ending)
+                if partial and comm.rank == 0:
+                    file.close()
+            spooled = size if comm.rank > 0 else 0
+            if not partial:
+                _print_spools(comm, file, spooled)
+            elif comm.size > 1:
+                _place_spools(comm, file, spooled, partial, start)
+    if isinstance(form, Lines) and (defused := comm.total(form.defused)):
         cells = counted(defused, "cell")
         comm.warn(f"{cells} that a spreadsheet would run got a leading apostrophe; Parquet keeps text exact")
 
 
-def _sent_to_first(comm: Comm, sizes: list[int], spool: IO[bytes] | None) -> Iterator[pa.Buffer]:
-    """Collective. Rank 0 gets the parts in the other ranks' spools, one in memory at a time."""
-    all_sizes = comm.alltoall([sizes, *[[]] * (comm.size - 1)])
-    if spool:
-        spool.seek(0)
-        for size in sizes:
-            comm.exchange([(0, np.frombuffer(spool.read(size), np.uint8))], [])
-    for rank in range(1, comm.size):
-        for size in all_sizes[rank]:
-            comm.exchange([], [(rank, part := np.empty(size, np.uint8))])
-            yield pa.py_buffer(part)
+def _abandon(file: IO[bytes]) -> None:
+    with suppress(OSError):  # closing repeats a write that failed, which has been told already
+        file.close()
+
+
+def _place_spools(comm: Comm, spool: IO[bytes], size: int, path: Path, start: int) -> None:
+    """Collective. Move each spool to its place, end first, so that it can give back its room on the way."""
+
+    def pieces() -> Iterator[tuple[int, bytes]]:
+        for place in reversed(range(0, size, _BYTES_AT_A_TIME)):
+            spool.seek(place)
+            piece = spool.read(min(_BYTES_AT_A_TIME, size - place))
+            spool.truncate(place)
+            yield place, piece
+
+    with comm.shared_file(path) as write_at:
+        for place, piece in comm.in_step(pieces(), (0, b"")):
+            write_at(start + place, np.frombuffer(piece, np.uint8))
+
+
+def _print_spools(comm: Comm, file: IO[bytes], size: int) -> None:
+    """Collective. Rank 0 has stdout as its file, and gets the others' spools a piece at a time."""
+
+    def arriving() -> Iterator[np.ndarray]:
+        for rank, total in enumerate(sizes):
+            for place in range(0, total, _BYTES_AT_A_TIME):
+                comm.exchange([], [(rank, piece := np.empty(min(_BYTES_AT_A_TIME, total - place), np.uint8))])
+                yield piece
+
+    sizes = comm.allgather(size)
+    with comm.together():
+        if comm.rank > 0:
+            file.seek(0)
+            while part := file.read(_BYTES_AT_A_TIME):
+                comm.exchange([(0, np.frombuffer(part, np.uint8))], [])
+        else:
+            pieces = arriving()
+            try:
+                for piece in pieces:
+                    file.write(piece.data)
+            finally:
+                deque(pieces, 0)  # after a failed write, the other ranks must still get rid of their pieces

@@ -21,6 +21,7 @@ from mpirank.data.dataset import Dataset
 from mpirank.data.pairs import Pairs
 from mpirank.errors import MpirankError
 from mpirank.evaluation.given_lists import evaluate_lists
+from mpirank.evaluation.list_files import GivenLists, ListRows
 from mpirank.evaluation.metrics import cutoff_of
 from mpirank.evaluation.splits import Split
 
@@ -116,7 +117,7 @@ def score_implicit(method: str, settings: dict[str, Any], split: Split, k: int) 
         seconds = time.perf_counter() - started
         items, _ = model.recommend(rows, seen, listed, recalculate_user=split.history is not None)
     lists = take(asked.users.local, rows.repeat(listed)), take(train.items.local, items.ravel())
-    return Result(evaluate_lists(alone(), *lists, split.test, [k]), seconds)
+    return Result(evaluate_lists(alone(), GivenLists([ListRows(*lists)]), split.test, [k]), seconds)
 
 
 def tune_implicit(method: str, split: Split, metric: str, seconds: float) -> Tuned:

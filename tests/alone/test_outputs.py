@@ -14,8 +14,8 @@ from mpirank.comm.threads import alone
 from mpirank.ingest.options import ReadOptions
 from mpirank.operations import data, train
 from mpirank.settings import SplitRule
-from mpirank.storage import tables
 from mpirank.storage.claims import claiming
+from mpirank.storage.lines import Lines
 from mpirank.storage.outputs import replacing
 from tests.jobs import Job, on_ranks
 from tests.samples import likes
@@ -37,7 +37,7 @@ def test_a_split_replaces_all_of_its_outputs_or_none(generated_log, tmp_path, mo
         raise OSError(28, "No space left on device")
 
     if fails_in == "writing":
-        monkeypatch.setattr(tables._Text, "encode", full)
+        monkeypatch.setattr(Lines, "encode", full)
     else:
         monkeypatch.setattr(
             Path, "replace", lambda old, new: (full if new == outputs[2] else replace)(old, new)

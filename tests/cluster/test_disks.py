@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import mpirank
+from mpirank.comm.launcher import mpiexec, rank_environment
 from tests.jobs import Job, finished, injecting, on_ranks
 from tests.support import PROGRAM
 
@@ -66,15 +67,67 @@ def test_a_full_disk_spares_the_earlier_checkpoint(sandbox, data):
     assert "resuming after epoch 1\n" in finished(command)[1]
 
 
-# With room for 1.2 tables, the second rank's half fits beside the first, but not its copy into the table.
 @pytest.mark.parametrize(
     ("ranks", "output", "room"),
-    [(1, "lists.csv", 0.2), (2, "lists.csv", 0.2), (2, "lists.csv", 1.2), (2, "lists.parquet", 0.5)],
+    [(1, "lists.csv", 0.2), (2, "lists.csv", 0.2), (2, "lists.parquet", 0.5)],
 )
 def test_a_full_disk_spares_the_earlier_table(fill, model, tmp_path, ranks, output, room):
     command = on_ranks("-n", ranks, "recommend", model, "-k", 100, "-o", output)
     finished(command, cwd=tmp_path)
     fill(command, output, int(room * (tmp_path / output).stat().st_size / 1024))
+
+
+@pytest.mark.parametrize("output", ["lists.csv", "lists.parquet"])
+def test_a_table_needs_little_more_room_than_its_size(sandbox, model, tmp_path, output):
+    command = on_ranks("-n", 2, "recommend", model, "-k", 100, "-o", output)
+    finished(command, cwd=tmp_path)
+    table = (tmp_path / output).read_bytes()
+    sandbox.run("mount", "-t", "tmpfs", "-o", f"size={len(table) + 2**15}", "tmpfs", "/mnt")
+    finished(sandbox.command(*command, folder="/mnt"))
+    assert (sandbox.seen_from_outside("/mnt") / output).read_bytes() == table
+
+
+# Another job takes the room that the spools give back, so that the disk is full for the second rank alone.
+CROWDED_OUT = """
+import contextlib, pathlib, numpy, pyarrow, mpirank
+from mpirank.arrow import arrow_numbers
+from mpirank.comm.mpi import MpiComm, world
+from mpirank.storage.tables import write_table
+
+real = MpiComm.shared_file
+
+@contextlib.contextmanager
+def crowded(comm, path):
+    def write(offset, array):
+        with contextlib.suppress(OSError), open("/mnt/other", "ab", 0) as other:
+            while len(array):
+                other.write(bytes(4096))
+        write_at(offset, array)
+
+    with real(comm, path) as write_at:
+        yield write
+
+MpiComm.shared_file = crowded
+comm, rows = world(), pyarrow.Table.from_arrays([arrow_numbers(numpy.arange(10**5))], ["user"])
+try:
+    write_table(comm, pathlib.Path("/mnt/lists.csv"), [rows])
+except mpirank.MpirankError as error:
+    told = comm.allgather(str(error))
+    if comm.rank == 0:
+        print(*told, sep="\\n")
+"""
+
+
+@pytest.mark.parametrize("library", ["MPICH", "Open MPI"])
+def test_a_disk_that_is_full_for_one_rank_is_an_error_on_all(sandbox, site, library):
+    sandbox.run("mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", "/mnt")
+    launcher, python, env = (
+        (mpiexec(), sys.executable, {}) if library == "MPICH" else ("mpiexec", "python", site)
+    )
+    command = sandbox.command(launcher, "-n", 2, python, "-c", CROWDED_OUT)
+    results, _ = finished(command, env=rank_environment(2) | env)
+    assert [line.split(": ")[0] for line in results.splitlines()] == ["cannot write /mnt/lists.csv"] * 2
+    assert os.listdir(sandbox.seen_from_outside("/mnt")) == ["other"]
 
 
 def test_a_read_only_folder_is_noticed_before_training(sandbox, data):
