@@ -249,7 +249,8 @@ def test_top_k_is_exact_with_ties_pruning_and_barred_items(seed):
         np.float32
     )
     barred, eligible = random.random((users, items)) < random.random() ** 3, random.random(items) < 0.9
-    catalogue = Catalogue(Share.even(alone(), items), vectors, eligible)
+    typical = queries * random.choice([0, 0.1, 1, 30], factors) if seed % 2 else None
+    catalogue = Catalogue(Share.even(alone(), items), vectors, eligible, typical)
     found = catalogue.top_k(alone(threads=2), queries, pairs_of(scipy.sparse.csr_array(barred)), k)
     scores = np.where(barred | ~eligible, -np.inf, queries @ vectors.T)
     order = np.argsort(-scores, kind="stable")[:, :k]
