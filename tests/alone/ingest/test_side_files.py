@@ -3,14 +3,18 @@ import pyarrow.parquet as pq
 import pytest
 import pytrec_eval
 
+import mpirank
 from mpirank.errors import InputError
-from mpirank.evaluation.given_lists import read_lists
 from mpirank.ingest.options import ReadOptions
 from mpirank.query.side_files import read_ids, read_titles
 
 
 def pairs(columns):
     return list(zip(*(column.to_pylist() for column in columns), strict=True))
+
+
+def place_in(lists, user, item):
+    return round(1 / mpirank.evaluate(lists, pa.table({"user": [user], "item": [item]}), k=5)["mrr@5"])
 
 
 def test_ids(write):
@@ -55,14 +59,15 @@ def test_a_named_title_column(write):
     ],
 )
 def test_lists_come_best_first(write, content):
-    assert pairs(read_lists(write(content), ReadOptions())) == [("b", "x"), ("b", "y"), ("a", "z")]
+    path = write(content)
+    assert [place_in(path, *pair) for pair in ("bx", "by", "az")] == [1, 2, 1]
 
 
 def test_lists_in_parquet(tmp_path):
     pq.write_table(
         pa.table({"user": [1, 1], "item": [7, 8], "score": [0.1, 0.2]}), tmp_path / "lists.parquet"
     )
-    assert pairs(read_lists(tmp_path / "lists.parquet", ReadOptions())) == [("1", "8"), ("1", "7")]
+    assert [place_in(tmp_path / "lists.parquet", "1", item) for item in "87"] == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -71,19 +76,14 @@ def test_lists_in_parquet(tmp_path):
 )
 def test_lists_that_have_no_order(write, content, message):
     with pytest.raises(InputError, match=message):
-        read_lists(write(content), ReadOptions())
+        place_in(write(content), "a", "x")
 
 
 def test_equal_scores_are_ordered_as_trec_eval_orders_them(write):
     items = ["b", "10", "é", "9", "a"]
-    ordered = [
-        item
-        for _, item in pairs(
-            read_lists(write("user,item,score\n" + "".join(f"u,{item},1\n" for item in items)), ReadOptions())
-        )
-    ]
+    path = write("user,item,score\n" + "".join(f"u,{item},1\n" for item in items))
     for item in items:
         judge = pytrec_eval.RelevanceEvaluator({"u": {item: 1}}, {"recip_rank"})
         assert judge.evaluate({"u": dict.fromkeys(items, 1.0)})["u"]["recip_rank"] == pytest.approx(
-            1 / (ordered.index(item) + 1)
+            1 / place_in(path, "u", item)
         )
