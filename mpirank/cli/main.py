@@ -1,5 +1,7 @@
 """The `mpirank` program."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -45,6 +47,7 @@ def _stand_in_for_closed_streams() -> None:
 
 def main() -> None:
     _stand_in_for_closed_streams()
+    atexit.register(gc.freeze)  # or Python spends a tenth of a second collecting numba's objects as it exits
     # One BLAS thread a rank. The libraries read these when they load, which has not happened yet.
     for library in ("OPENBLAS", "MKL", "OMP", "BLIS"):
         os.environ[f"{library}_NUM_THREADS"] = "1"
