@@ -56,7 +56,7 @@ def typed_like(comm: Comm, ids: Ids, texts: pa.LargeStringArray) -> pa.Array:
     return typed if comm.all(exact) else texts
 
 
-def list_columns(comm: Comm, lists: Lists, ids: Ids) -> tuple[np.ndarray, np.ndarray, dict[str, pa.Array]]:
+def list_columns(comm: Comm, ids: Ids, lists: Lists) -> tuple[np.ndarray, np.ndarray, dict[str, pa.Array]]:
     """Collective. For each entry of the lists: its query's row, its index, and its id, rank and score."""
     filled = lists.indexes >= 0
     rows, places = filled.nonzero()

@@ -83,12 +83,13 @@ class Recommender:
         if skipped is not None:
             asked = replace(asked, excluded=Pairs.one_row(skipped).merged(asked.excluded or Pairs.none(1)))
         is_named = question.about or history or question.candidates
-        ids = typed_like(comm, users, asked.ids) if is_named else users.typed(asked.ids)
+        ids = typed_like(comm, users, asked.ids) if is_named else asked.ids
 
         done = 0
         for batch, lists in ranker.lists(comm, asked, k, keep_seen):
-            rows, listed, columns = list_columns(comm, lists, items)
-            table = {} if question.basket else {"user": take(ids, rows + done)}
+            rows, listed, columns = list_columns(*ranker.items(comm), lists)
+            own = ids[done : done + len(batch)] if is_named else users.typed(batch.ids)
+            table = {} if question.basket else {"user": take(own, rows)}
             table |= {"item": columns.pop("id"), **columns}
             if is_named or question.basket:
                 table["source"] = take(SOURCE_NAMES, batch.sources[rows])
@@ -138,7 +139,7 @@ class Recommender:
 
         for start, stop in batches(comm, len(asked), max(k, model.graph[0].shape[1] // 8)):
             indexes = asked[start:stop]
-            rows, listed, columns = list_columns(comm, nearest(comm, indexes, k), ids)
+            rows, listed, columns = list_columns(comm, ids, nearest(comm, indexes, k))
             own = take(ids.names(comm, indexes), rows)
             table = {"id": own, "neighbor": columns.pop("id"), **columns}
             if question.titles is not None:
