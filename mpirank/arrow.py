@@ -43,3 +43,16 @@ def text_buffers(texts: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
     _, offsets, utf8 = texts.buffers()
     starts = np.frombuffer(memoryview(offsets or bytes(8)).toreadonly(), np.int64)[texts.offset :]
     return starts[: len(texts) + 1], np.frombuffer(memoryview(utf8 or b"").toreadonly(), np.uint8)
+
+
+def flat_parts(rows: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Views of texts or lists that have no nulls: the rows' offsets, and all their bytes or numbers."""
+    if rows.type == pa.large_string():
+        return text_buffers(rows)
+    return np.from_dlpack(rows.offsets), np.from_dlpack(rows.values)
+
+
+def of_flat_parts(kind: pa.DataType, offsets: np.ndarray, values: np.ndarray) -> pa.Array:
+    if kind == pa.large_string():
+        return text_array(offsets, values)
+    return pa.LargeListArray.from_arrays(arrow_numbers(offsets), arrow_numbers(values))

@@ -14,6 +14,7 @@ from mpirank.comm.route import Route
 from mpirank.data.share import Share
 
 UNKNOWN = -1
+_FOUND_AT_A_TIME = 2**19  # what Arrow and the kernels allocate for it cannot spill
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,15 @@ class Ids:
 
     def find(self, comm: Comm, texts: pa.LargeStringArray) -> np.ndarray:
         """Collective. The global index of each of this rank's texts, or UNKNOWN."""
+        if not comm.any(len(texts) > _FOUND_AT_A_TIME):
+            return self._find_at_once(comm, texts)
+        indexes = np.empty(len(texts), np.int64)
+        for start in comm.in_step(range(0, len(texts), _FOUND_AT_A_TIME), len(texts)):
+            run = slice(start, start + _FOUND_AT_A_TIME)
+            indexes[run] = self._find_at_once(comm, texts[run])
+        return indexes
+
+    def _find_at_once(self, comm: Comm, texts: pa.LargeStringArray) -> np.ndarray:
         if comm.size == 1:
             return self._search(*text_buffers(texts))
         from mpirank.data.search import count_up_to
@@ -118,7 +128,11 @@ class Ids:
 
     def keep(self, comm: Comm, kept: np.ndarray) -> Self:
         """Collective. The ids for which this rank's mask is true, numbered afresh."""
-        local = take(self.local, np.flatnonzero(kept))
+        local = (
+            self.local
+            if comm.all(kept.all())
+            else self.share.fetch(comm, self.local, self.share.indexes()[kept])
+        )
         return replace(self, local=local, share=Share.of(comm, len(local)))
 
     def reshare(self, comm: Comm, share: Share) -> Self:

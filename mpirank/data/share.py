@@ -7,12 +7,13 @@ from itertools import pairwise
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
-from mpirank.arrow import Rows, take
+from mpirank.arrow import Rows, flat_parts, of_flat_parts, take
 from mpirank.comm.base import Comm, Transfer
 from mpirank.comm.route import Route
 
-_ENTRIES_A_BATCH = 2**18
+_ENTRIES_A_BATCH, _BYTES_A_RUN = 2**18, 2**24
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,25 @@ class Share:
 
     def fetch(self, comm: Comm, owned: Rows, indexes: np.ndarray) -> Rows:
         """Collective. The rows at any global indexes, where `owned` holds this rank's share of the rows."""
+        if isinstance(owned, np.ndarray) or not self._is_much(comm, owned, indexes):
+            return self._fetch_at_once(comm, owned, indexes)
+        # Into numpy's arrays, which can spill where Arrow's cannot.
+        own_offsets, own_values = flat_parts(owned)
+        offsets = np.append(0, self._fetch_at_once(comm, np.diff(own_offsets), indexes).cumsum())
+        values, step = np.empty(offsets[-1], own_values.dtype), _BYTES_A_RUN // own_values.itemsize
+        cuts = np.unique([0, *offsets.searchsorted(np.arange(step, len(values), step)), len(indexes)])
+        for start, stop in comm.in_step(pairwise(cuts), (0, 0)):
+            bounds, run = flat_parts(self._fetch_at_once(comm, owned, indexes[start:stop]))
+            values[offsets[start] : offsets[stop]] = run[bounds[0] : bounds[-1]]
+        return of_flat_parts(owned.type, offsets, values)
+
+    def _is_much(self, comm: Comm, owned: pa.Array, indexes: np.ndarray) -> bool:
+        """Collective. Only ids and pairs grow with the users, and they have no nulls."""
+        sizes = np.array([len(indexes), owned.nbytes / max(1, len(owned)), owned.null_count])
+        asked, bytes_a_row, nulls = comm.reduce(sizes, np.maximum)
+        return asked * bytes_a_row > _BYTES_A_RUN and not nulls
+
+    def _fetch_at_once(self, comm: Comm, owned: Rows, indexes: np.ndarray) -> Rows:
         if comm.size == 1:
             return take(owned, indexes)
         route = Route(comm, self.owners(indexes))

@@ -28,15 +28,15 @@ def evaluate(
         model = open_model(comm, subject) if is_prepared(subject) else None
         known = read_beside(comm, model.seen if model else None, history, reading, "history")
         held_out = read_beside(comm, model.seen if model else known, test, reading, "test data")
-    if held_out is None:
-        raise InputError("there is no test data")
-    scoring.check_repeats(held_out, repeats)
-    if model:
-        return scoring.evaluate(comm, model, held_out, cutoffs, known, repeats)
-    from mpirank.evaluation.given_lists import evaluate_lists
-    from mpirank.evaluation.list_files import read_lists
+        if held_out is None:
+            raise InputError("there is no test data")
+        scoring.check_repeats(held_out, repeats)
+        if model:
+            return scoring.evaluate(comm, model, held_out, cutoffs, known, repeats)
+        from mpirank.evaluation.given_lists import evaluate_lists
+        from mpirank.evaluation.list_files import read_lists
 
-    if isinstance(subject, Path):
-        comm.say(f"{subject} is not a model, so it is taken as a file of lists")
-    with unchanged(comm, files_of(subject)):
-        return evaluate_lists(comm, read_lists(comm, subject, reading), held_out, cutoffs, known, repeats)
+        if isinstance(subject, Path):
+            comm.say(f"{subject} is not a model, so it is taken as a file of lists")
+        with unchanged(comm, files_of(subject)):
+            return evaluate_lists(comm, read_lists(comm, subject, reading), held_out, cutoffs, known, repeats)

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from mpirank.data import Share, share
+from mpirank.arrow import texts_of
+from mpirank.data import Ids, Share, ids, share
 from mpirank.errors import MpirankError
 from mpirank.memory.budget import within_memory
 
@@ -34,3 +35,11 @@ def test_many_rows_are_fetched_in_runs(comm, monkeypatch, kind):
     asked = np.random.default_rng(comm.rank).integers(150, size=0 if comm.rank == 1 else 300)
     fetched = owners.fetch(comm, pa.array(rows, kind)[owners.span], asked)
     assert (fetched.type, fetched.to_pylist()) == (kind, [rows[row] for row in asked])
+
+
+def test_many_ids_are_found_in_runs(comm, monkeypatch):
+    monkeypatch.setattr(ids, "_FOUND_AT_A_TIME", 7)
+    owners, asked = Share.even(comm, 50), np.arange(30 * comm.rank + 20)[::-1]
+    evens = Ids(texts_of([str(2 * index) for index in owners.indexes()]), owners, numeric=True)
+    found = evens.find(comm, texts_of(list(map(str, asked))))
+    assert found.tolist() == [-1 if number % 2 or number >= 100 else number // 2 for number in asked]
