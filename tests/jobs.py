@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -58,7 +59,21 @@ def injecting(folder, code):
     """The variables with which every Python process of a job runs some code first."""
     (folder / "injected").mkdir()
     (folder / "injected" / "sitecustomize.py").write_text(code)
-    return {"PYTHONPATH": str(folder / "injected")}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder / "injected"), os.getenv("PYTHONPATH")]))}
+
+
+def as_info(folder, work):
+    """The variables with which `mpirank info` does other work on its `comm`, and imports little."""
+    code = f"""
+import sys, types
+
+def describe_file(comm, path):
+{textwrap.indent(work, "    ")}
+
+sys.modules["mpirank.storage.models"] = types.SimpleNamespace(describe_file=describe_file)
+sys.modules["mpirank.cli.printing"] = types.SimpleNamespace(outline=lambda _: [], show=lambda *_: None)
+"""
+    return injecting(folder, code)
 
 
 class Job:

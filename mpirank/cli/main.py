@@ -7,7 +7,8 @@ from importlib import import_module
 
 import click
 
-from mpirank.comm.launcher import given_place
+from mpirank.comm.launcher import take_arguments
+from mpirank.comm.places import given_place
 
 _COMMANDS = {  # for each module, in the order of `--help`
     "data": ["prepare", "split", "info", "generate"],
@@ -49,12 +50,12 @@ def main() -> None:
     for library in ("OPENBLAS", "MKL", "OMP", "BLIS"):
         os.environ[f"{library}_NUM_THREADS"] = "1"
     place = given_place()
-    speaks = place is None or place.rank == 0
+    speaks = place is None or place.speaks
     messages = logging.getLogger("mpirank")
     messages.addHandler(logging.StreamHandler())
-    messages.setLevel(logging.INFO if speaks else logging.WARNING)
+    messages.setLevel(logging.INFO if place is None or place.rank == 0 else logging.WARNING)
     try:
-        sys.exit(program(prog_name="mpirank", standalone_mode=False))
+        sys.exit(program(take_arguments(), prog_name="mpirank", standalone_mode=False))
     except OSError as error:  # in printing the help
         sys.stderr.write(f"error: {error}\n")
         os._exit(1)

@@ -10,8 +10,9 @@ from typing import Any
 import click
 
 from mpirank.comm import job
-from mpirank.comm.launcher import Place, given_place, launch
-from mpirank.comm.machine import ranks_for, usable_cpus
+from mpirank.comm.launcher import launch
+from mpirank.comm.machine import ranks_for, ranks_in_shared_memory, shared_memory_cure, usable_cpus
+from mpirank.comm.places import Place, given_place
 from mpirank.errors import InputError, MpirankError
 from mpirank.ingest.paths import expand, size_of
 from mpirank.wording import counted
@@ -60,20 +61,24 @@ def on_ranks(pairs: Callable[[dict[str, Any]], int] | None) -> Callable[[Command
 def take_place(ranks: int | None, default: Callable[[], int]) -> Place:
     """This process's place in the job. If it has to start the ranks instead, it exits when they do."""
     place = given_place()
-    # A job of one task, such as a script under srun, may still start ranks of its own.
+    # A job of one rank, such as a script under mpiexec, may still start ranks of its own.
     if place is None or (place.size == 1 and ranks):
         if (ranks := ranks or default()) > 1:
             sys.exit(_launch(ranks))
         return Place(0, 1)
+    if ranks and not place.exact:
+        raise click.UsageError("the launcher has set the number of ranks; drop -n")
     if ranks not in (None, place.size):
         raise click.UsageError(f"-n {ranks} contradicts the launcher's {place.size} ranks; drop -n")
     return place
 
 
 def _choose(pairs: int) -> int:
-    ranks = ranks_for(pairs)
+    worthwhile = ranks_for(pairs)
+    ranks = min(worthwhile, ranks_in_shared_memory())
     chosen = f"{counted(ranks, 'rank')} on {counted(usable_cpus(), 'CPU')}"
-    click.echo(f"using {chosen} (set this with -n)", err=True)
+    why = f"; {shared_memory_cure(worthwhile)}" if ranks < worthwhile else ""
+    click.echo(f"using {chosen} (set this with -n){why}", err=True)
     return ranks
 
 

@@ -15,11 +15,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
 from mpirank.comm import library
-from mpirank.comm.launcher import OWN_LAUNCH, Place, is_first_on_host
+from mpirank.comm.launcher import OWN_LAUNCH
+from mpirank.comm.places import Place, is_first_on_host
 from mpirank.errors import MpirankError
 
 if TYPE_CHECKING:
     from mpirank.comm.base import Comm
+    from mpirank.comm.mpi import MpiComm
 
 # What to undo if the process has to end at once, without unwinding its stack.
 cleanups: list[Callable[[], object]] = []
@@ -87,11 +89,11 @@ def _tell(message: str) -> None:
 class _Job:
     def __init__(self, place: Place) -> None:
         self._place = place
-        self._joined = False
+        self._joined: MpiComm | None = None
         self._ending = threading.Lock()  # taken for good by whichever thread decides how this rank ends
 
     def join(self) -> "Comm":
-        if self._place.size == 1:
+        if self._place.size == 1 and self._place.exact:
             from mpirank.comm.threads import alone
 
             return alone()
@@ -99,8 +101,8 @@ class _Job:
         _catch_signals()  # MPICH takes SIGUSR1 for itself as it starts
         from mpirank.comm.mpi import world
 
-        self._joined = True
-        return world()
+        self._joined = world()
+        return self._joined
 
     def watch(self, seconds: float | None) -> None:
         """Answer signals from a thread: the main one may be deep in a kernel or blocked inside MPI."""
@@ -126,7 +128,10 @@ class _Job:
         threading.Thread(target=wait, daemon=True).start()
 
     def _break_off(self, message: str) -> None:
-        """From the watching thread, which cannot confer with other ranks while the main one is in MPI."""
+        """From the watching thread, which cannot confer with other ranks while the main one is in MPI.
+
+        MPI_Abort is the only call that we ever make beside another. It just tells the launcher, and exits.
+        """
         if self._ending.acquire(timeout=_DEFERENCE_SECONDS):
             self._abort(message, 1, first=self._place.rank == 0)
         os._exit(1)
@@ -138,11 +143,15 @@ class _Job:
         if self._joined:
             from mpirank.comm import failing
 
+            if not self._joined.exchanging.acquire(timeout=_AGREEMENT_SECONDS):
+                self._abort(message, status, first)
             if (agreed := failing.common_status(status, _AGREEMENT_SECONDS)) is None:
                 first = failing.is_first(_AGREEMENT_SECONDS)
             elif _UNDER_HYDRA not in os.environ:
                 self._fail_in_order(message if first else "", agreed)
-        elif not first and (isinstance(error, library.WrongLauncher) or not is_first_on_host()):
+        elif self._place.speaks:
+            first = True
+        elif isinstance(error, library.WrongLauncher) or not is_first_on_host():
             message = ""  # without MPI nobody can end us, so leave out what another rank is sure to say
         self._abort(message, status, first)
 

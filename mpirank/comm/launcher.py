@@ -1,76 +1,40 @@
-"""Starting ranks, and recognising ranks that something else has started. Does not import MPI."""
+"""Starting ranks on this machine. Does not import MPI."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import threading
-from dataclasses import dataclass
 from pathlib import Path
 
-from mpirank.comm.machine import usable_cpus
+from mpirank.comm.machine import ranks_in_shared_memory, shared_memory_cure, usable_cpus
+from mpirank.comm.places import given_place
 from mpirank.errors import InputError, MpirankError
 
 # Set for ranks that we start. It holds the width of the user's terminal, or 0, which mpiexec hides.
 OWN_LAUNCH = "MPIRANK_LAUNCHED"
 
-# SLURM_NTASKS is no use here: it is also set for a serial command in a batch script.
-_SIZE_AND_RANK = [
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
-    ("PMI_SIZE", "PMI_RANK"),
-    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
-]
-_RANK_ON_HOST = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
+# The command's arguments reach the ranks in numbered variables, since mpiexec would read some, such as ":".
+_ARGUMENTS = "MPIRANK_ARGUMENTS_"
+_LONGEST_VARIABLE = 2**15
 # With these, mpiexec would join an outer job or spread the ranks over a batch system's hosts.
-_OF_AN_OUTER_JOB = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "HYDRA_", "SLURM_", "PBS_", "LSB_", "PE_HOSTFILE")
-_OF_MEMORY_LIMITS = ("SLURM_MEM_PER_", "SLURM_CPUS_ON_NODE")
+_OF_AN_OUTER_JOB = (
+    *("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "HYDRA_", "MPI_LOCAL", "PALS_"),
+    *("SLURM_", "PBS_", "LSB_", "PE_HOSTFILE"),
+)
+_OF_LIMITS = ("SLURM_MEM_PER_", "SLURM_CPUS_ON_NODE")
 # MPICH's mpiexec reports a killed rank on stdout, among the results.
 _KILL_NOTICE = b"\n" + b"=" * 83 + b"\n=   BAD TERMINATION"
 _GRACE_SECONDS = 3
-
-
-@dataclass(frozen=True)
-class Place:
-    """A process's place in a job, in the launcher's own account."""
-
-    rank: int
-    size: int
-
-
-def _typed_in_a_slurm_shell() -> bool:
-    """A command in `srun --pty bash` inherits the variables of a task without being one."""
-    return "SLURM_PTY_PORT" in os.environ and os.isatty(0) and os.getenv("SLURM_TASK_PID") != str(os.getpid())
-
-
-def given_place() -> Place | None:
-    if _typed_in_a_slurm_shell():
-        return None
-    for size, rank in _SIZE_AND_RANK:
-        if size in os.environ:
-            return Place(int(os.environ.get(rank, 0)), int(os.environ[size]))
-    return None
-
-
-def given_launcher() -> str:
-    """What started this process, going by its variables."""
-    if "OMPI_COMM_WORLD_SIZE" in os.environ:
-        return "Open MPI's mpiexec"
-    if "MPI_LOCALNRANKS" in os.environ or "SLURM_STEP_NUM_TASKS" not in os.environ:
-        return "an mpiexec of the MPICH family"
-    plugin = "pmix" if "PMIX_RANK" in os.environ else "pmi2" if "PMI_FD" in os.environ else "none"
-    return f"srun --mpi={plugin}"
 
 
 def is_first_process() -> bool:
     """Whether this is the process that the user started, or rank 0 under the user's own launcher."""
     place = given_place()
     return place is None or (place.rank == 0 and OWN_LAUNCH not in os.environ)
-
-
-def is_first_on_host() -> bool:
-    return next((os.environ[name] for name in _RANK_ON_HOST if name in os.environ), "0") == "0"
 
 
 def mpiexec() -> str:
@@ -104,8 +68,20 @@ def rank_environment(ranks: int) -> dict[str, str]:
     return defaults | {
         key: text
         for key, text in os.environ.items()
-        if key.startswith(_OF_MEMORY_LIMITS) or not key.startswith(_OF_AN_OUTER_JOB)
+        if key.startswith(_OF_LIMITS) or not key.startswith(_OF_AN_OUTER_JOB)
     }
+
+
+def _as_variables(arguments: list[str]) -> dict[str, str]:
+    text = json.dumps(arguments)
+    starts = range(0, len(text), _LONGEST_VARIABLE)
+    return {f"{_ARGUMENTS}{n:04}": text[start : start + _LONGEST_VARIABLE] for n, start in enumerate(starts)}
+
+
+def take_arguments() -> list[str]:
+    """The command's arguments, from `launch` or else from the command line. Call it once."""
+    names = sorted(name for name in os.environ if name.startswith(_ARGUMENTS))
+    return json.loads("".join(map(os.environ.pop, names))) if names else sys.argv[1:]
 
 
 def launch(ranks: int, arguments: list[str]) -> int:
@@ -115,8 +91,8 @@ def launch(ranks: int, arguments: list[str]) -> int:
     SIGUSR1 goes down it as a byte, since the signal itself would kill ranks that are still starting.
     """
     job = subprocess.Popen(
-        [mpiexec(), "-n", str(ranks), sys.executable, "-P", "-m", "mpirank", *arguments],
-        env=rank_environment(ranks) | {OWN_LAUNCH: str(terminal_columns())},
+        [mpiexec(), "-n", str(ranks), sys.executable, "-P", "-m", "mpirank"],
+        env=rank_environment(ranks) | _as_variables(arguments) | {OWN_LAUNCH: str(terminal_columns())},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         bufsize=0,
@@ -149,5 +125,7 @@ def launch(ranks: int, arguments: list[str]) -> int:
         job.kill()
     if kill_notice or status not in (0, 1, 2):
         cure = "if memory ran out, use more machines or fewer factors"
+        if ranks > ranks_in_shared_memory():
+            cure = f"{shared_memory_cure(ranks)}, or pass -n {ranks_in_shared_memory()}"
         raise MpirankError(f"a rank was killed (mpiexec gave status {status}); {cure}")
     return status

@@ -1,11 +1,13 @@
 """Loading the MPI library, and starting it only under a launcher that suits it."""
 
 import ctypes
+import logging
 import os
 from pathlib import Path
 from typing import Any
 
-from mpirank.comm.launcher import Place
+from mpirank.comm.machine import ranks_in_shared_memory, shared_memory_cure
+from mpirank.comm.places import Place, is_first_on_host, ranks_on_host
 from mpirank.errors import InputError, MpirankError
 
 
@@ -50,10 +52,13 @@ def file() -> Path | None:
 
 
 def _initialize(mpi: Any) -> None:
-    """As `mpi.Init_thread`, which holds the GIL: no signal could end a rank that is waiting in it."""
+    """As `mpi.Init_thread`, which holds the GIL: no signal could end a rank that is waiting in it.
+
+    Our threads take turns in MPI. Asking for more would make Open MPI drop a UCX that was built without threads.
+    """
     preloaded = getattr(ctypes.CDLL(None), "MPI_Init_thread", None)  # by a site's profiler, say
     initialize = preloaded or ctypes.CDLL(mpi.__file__).MPI_Init_thread
-    if code := initialize(None, None, mpi.THREAD_MULTIPLE, ctypes.byref(ctypes.c_int())):
+    if code := initialize(None, None, mpi.THREAD_SERIALIZED, ctypes.byref(ctypes.c_int())):
         raise MpirankError(f"MPI did not start (error {code}); try `mpirank doctor`")
     for communicator in (mpi.COMM_SELF, mpi.COMM_WORLD):
         communicator.Set_errhandler(mpi.ERRORS_RETURN)
@@ -61,6 +66,8 @@ def _initialize(mpi: Any) -> None:
 
 def start(place: Place) -> None:
     """Collective. Under a wrong launcher each process would otherwise run as a job of its own."""
+    if is_first_on_host() and ranks_on_host() > ranks_in_shared_memory(when_empty=True):
+        logging.getLogger("mpirank").warning(shared_memory_cure(ranks_on_host()))
     mpi = _load()
     about = mpi.Get_library_version()
     # MPICH built without PMIx aborts inside MPI_Init under a PMIx launcher, so look first.
@@ -68,5 +75,5 @@ def start(place: Place) -> None:
     if launcher_needs_pmix and about.startswith("MPICH") and "--with-pmix" not in about:
         raise WrongLauncher
     _initialize(mpi)
-    if mpi.COMM_WORLD.size != place.size:
+    if mpi.COMM_WORLD.size < place.size or (place.exact and mpi.COMM_WORLD.size > place.size):
         raise WrongLauncher

@@ -3,6 +3,13 @@
 import os
 import resource
 import sys
+from contextlib import suppress
+
+from mpirank.comm.cgroups import cpu_quotas
+from mpirank.wording import counted
+
+_SHARED_MEMORY = "/dev/shm"
+_SHARED_BYTES_A_RANK = 8 * 2**20  # MPICH takes over 5 MiB as it starts, and more for messages
 
 
 def cpu_numbers() -> set[int]:
@@ -11,8 +18,27 @@ def cpu_numbers() -> set[int]:
 
 
 def usable_cpus() -> int:
-    """From the CPU affinity and never from the load, so that a rerun chooses the same."""
-    return len(cpu_numbers())
+    """From the CPU affinity and the limits set, and never from the load, so that a rerun chooses the same."""
+    limits = [len(cpu_numbers()), *cpu_quotas()]
+    if (allotted := os.getenv("SLURM_CPUS_ON_NODE", "")).isdecimal():  # not every site binds its jobs
+        limits.append(int(allotted))
+    return max(1, int(min(limits)))
+
+
+def ranks_in_shared_memory(when_empty: bool = False) -> int:
+    """How many MPI ranks /dev/shm has room for. They pass messages through it, and are killed if it fills up."""
+    with suppress(OSError):
+        if (disk := os.statvfs(_SHARED_MEMORY)).f_blocks:
+            blocks = disk.f_blocks if when_empty else disk.f_bavail
+            return max(1, blocks * disk.f_frsize // _SHARED_BYTES_A_RANK)
+    return sys.maxsize
+
+
+def shared_memory_cure(ranks: int) -> str:
+    return (
+        f"{_SHARED_MEMORY} is too small for {counted(ranks, 'rank')}, which should have"
+        f" {ranks * _SHARED_BYTES_A_RANK >> 20} MiB of it free; enlarge it, in Docker with --shm-size"
+    )
 
 
 def peak_memory_bytes() -> int:

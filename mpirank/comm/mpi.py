@@ -1,7 +1,9 @@
 """Ranks as MPI processes. Importing this module starts MPI, unless `mpi4py.rc` says otherwise."""
 
 import functools
+import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,10 +13,12 @@ import numpy as np
 from mpi4py import MPI
 
 from mpirank.comm.base import Comm, T, Transfer, WriteAt, pieces
+from mpirank.comm.funnel import has_locks, written_by_first
 from mpirank.errors import InputError
 
 _SPIN_SECONDS = 0.002
 _OPERATIONS: dict[np.ufunc, MPI.Op] = {np.add: MPI.SUM, np.maximum: MPI.MAX}
+_UNUSED_DUPLICATES: list[MPI.Intracomm] = []
 
 
 def finishes(request: MPI.Request, seconds: float = np.inf) -> bool:
@@ -32,6 +36,8 @@ def finishes(request: MPI.Request, seconds: float = np.inf) -> bool:
 class MpiComm(Comm):
     def __init__(self, communicator: MPI.Intracomm) -> None:
         self.mpi = communicator
+        # An exchange may run on a thread of its own. A rank that fails meanwhile must not call MPI beside it.
+        self.exchanging = threading.Lock()
         super().__init__(communicator.rank, communicator.size)
 
     def allgather(self, value: T) -> list[T]:
@@ -43,7 +49,7 @@ class MpiComm(Comm):
             return self.mpi.alltoall(values)
 
     def exchange(self, sends: Sequence[Transfer], receives: Sequence[Transfer]) -> None:
-        with self.timed("waiting"):
+        with self.timed("waiting"), self.exchanging:
             requests = [self.mpi.Irecv(piece, other) for other, array in receives for piece in pieces(array)]
             requests += [self.mpi.Isend(piece, other) for other, array in sends for piece in pieces(array)]
             MPI.Request.Waitall(requests)
@@ -77,6 +83,19 @@ class MpiComm(Comm):
         with self.timed("waiting"):
             return self.mpi.bcast(value)
 
+    def _opened(self, path: Path) -> MPI.File | None:
+        """Collective. None if MPI-IO cannot write this file."""
+        if not has_locks(self, path):
+            return None
+        try:
+            return MPI.File.Open(self.mpi, str(path.absolute()), MPI.MODE_WRONLY)
+        except MPI.Exception:
+            # An older ROMIO takes whatever precedes a colon for the name of a file system. Naming one
+            # ourselves would switch off what it does for the real one, such as locking on NFS.
+            if ":" in str(path.absolute()):
+                return None
+            raise
+
     @contextmanager
     def shared_file(self, path: Path) -> Iterator[WriteAt]:
         def write_at(offset: int, array: np.ndarray) -> None:
@@ -88,9 +107,11 @@ class MpiComm(Comm):
                 offset += len(piece)
 
         try:
-            # ROMIO would take what precedes a colon in the path for the name of a file system.
-            prefix = "ufs:" if ":" in str(path) and MPI.get_vendor()[0] != "Open MPI" else ""
-            file = MPI.File.Open(self.mpi, f"{prefix}{path}", MPI.MODE_WRONLY)
+            if (opened := self._opened(path)) is None:
+                with written_by_first(self, path) as write_by_first:
+                    yield write_by_first
+                return
+            file: MPI.File = opened
             yield write_at
             file.Sync()
             file.Close()
@@ -111,12 +132,19 @@ def _duplicate_key() -> int:
 
 
 def wrap(communicator: Any) -> MpiComm:
-    """Collective. Works on a duplicate, made once, so that our messages never meet the caller's own."""
+    """Collective. Works on a duplicate, made once, so that our messages never meet the caller's own.
+
+    A duplicate is freed by a later call, once the caller has freed the original and kept no model on it.
+    """
     if not isinstance(communicator, MPI.Intracomm):
         raise InputError(f"comm must be an mpi4py communicator, not {type(communicator).__name__}")
     duplicate: Any = communicator.Get_attr(_duplicate_key())
     if duplicate is None:
-        communicator.Set_attr(_duplicate_key(), duplicate := communicator.Dup())
+        while _UNUSED_DUPLICATES:  # here, since the garbage collector may run on any thread
+            _UNUSED_DUPLICATES.pop().Free()
+        duplicate = MPI.Intracomm(handle := communicator.Dup())
+        weakref.finalize(duplicate, _UNUSED_DUPLICATES.append, handle)
+        communicator.Set_attr(_duplicate_key(), duplicate)
     return MpiComm(duplicate)
 
 

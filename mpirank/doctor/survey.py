@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import import_module, metadata
 from pathlib import Path
 
-from mpirank.comm import launcher, library
+from mpirank.comm import launcher, library, machine, places
 from mpirank.errors import MpirankError
 from mpirank.wording import counted
 
@@ -41,13 +41,19 @@ def _program() -> tuple[str, str | None]:
     return f"{metadata.version('mpirank')} on Python {platform.python_version()}, {sys.executable}", None
 
 
+def _machine() -> tuple[str, str | None]:
+    cpus = machine.usable_cpus()
+    cramped = cpus > machine.ranks_in_shared_memory(when_empty=True)
+    return f"{counted(cpus, 'CPU')} for this process", machine.shared_memory_cure(cpus) if cramped else None
+
+
 def _mpi() -> tuple[str, str | None]:
     return f"{library.name()}, {library.file() or 'from an unknown file'}", None
 
 
 def _launcher() -> tuple[str, str | None]:
-    if launcher.given_place():
-        return launcher.given_launcher(), None
+    if places.given_place():
+        return places.given_launcher(), None
     mpiexec, file = Path(launcher.mpiexec()), None
     with suppress(MpirankError):  # told on the line above
         file = library.file()
@@ -107,6 +113,7 @@ def _kernel_cache() -> tuple[str, str | None]:
 
 _PARTS = {
     "mpirank": _program,
+    "machine": _machine,
     "MPI": _mpi,
     "launcher": _launcher,
     "HDF5 writer": _hdf5_writer,

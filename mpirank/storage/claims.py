@@ -9,7 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
+
 from mpirank.comm.base import Comm
+from mpirank.comm.funnel import has_locks
 from mpirank.comm.job import cleanups
 from mpirank.errors import InputError
 from mpirank.storage.outputs import hidden_beside, partial_file
@@ -33,7 +36,9 @@ def claiming(comm: Comm, outputs: Sequence[Path], inputs: Iterable[Path] = ()) -
                 comm.on_first(functools.partial(claim, output))
                 _check_folder(comm, output)
             except OSError as error:
-                raise InputError(f"cannot write {output}: {error.strerror} ({output.parent})") from None
+                raise InputError(
+                    f"cannot write {output}: {error.strerror or error} ({output.parent})"
+                ) from None
             taken.append((output, "another output"))
         yield
 
@@ -56,7 +61,7 @@ def _check_name(output: Path, taken: list[tuple[Path, str]]) -> None:
 
 
 def _check_folder(comm: Comm, output: Path) -> None:
-    """Collective. Rank 0 writes a file there, and every rank has to see it."""
+    """Collective. Rank 0 writes a file there, and every rank has to see it and write to it."""
     with partial_file(comm, output) as probe:
         comm.on_first(lambda: probe.write_bytes(b"\0"))
         with comm.together():
@@ -65,6 +70,13 @@ def _check_folder(comm: Comm, output: Path) -> None:
                     f"cannot write {output}: {comm.host()} does not share that folder with the first rank;"
                     " choose one on a file system that all hosts share"
                 )
+        if hasattr(comm, "mpi"):
+            if not has_locks(comm, probe):
+                comm.say(
+                    f"{output.parent} has no file locks, so the first rank will write {output.name} for all"
+                )
+            with comm.shared_file(probe) as write_at:
+                write_at(comm.rank, np.zeros(1, np.uint8))
 
 
 @contextmanager

@@ -15,6 +15,7 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from mpirank.comm.base import Comm, pieces
+from mpirank.comm.funnel import has_locks
 from mpirank.storage.checksums import Checksums
 from mpirank.storage.outputs import replacing
 
@@ -84,8 +85,8 @@ def _reserve(path: Path) -> None:
 @contextmanager
 def _writer(comm: Comm, path: Path, shapes: Shapes, offsets: dict[str, int]) -> Iterator[WriteRows]:
     """The one place where the two ways of writing in parallel differ."""
-    # MPI may take what precedes a colon for the name of a file system; only `shared_file` guards against it.
-    if has_mpio() and hasattr(comm, "mpi") and ":" not in str(path):
+    # Only `shared_file` copes without locks, or with an MPI that takes what precedes a colon for a file system.
+    if has_mpio() and hasattr(comm, "mpi") and ":" not in str(path) and has_locks(comm, path):
         file = h5py.File(path, "r+", driver="mpio", comm=comm.mpi)
         arrays = {name: file[name] for name in shapes}
 

@@ -1,11 +1,12 @@
 """On a site's own Open MPI and parallel h5py, in place of the wheels."""
 
 import re
+import signal
 from pathlib import Path
 
 import pytest
 
-from tests.jobs import contents, finished, on_ranks
+from tests.jobs import Job, as_info, contents, finished, on_ranks
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -38,3 +39,12 @@ def test_bad_input_is_one_message(site, tmp_path):
     _, messages = finished(["mpirank", "info", tmp_path / "missing.h5", "-n", 2], status=2, env=site)
     assert messages.startswith("error: cannot read ")  # Open MPI adds a note of its own
     assert messages.count("error:") == 1
+
+
+def test_ctrl_c_ends_ranks_that_are_blocked_in_mpi(site, tmp_path):
+    block = "import numpy; comm.barrier(); path.touch(); comm.exchange([], [(1 - comm.rank, numpy.empty(1))])"
+    with Job(["mpirank", "info", tmp_path / "begun", "-n", 2], env=site | as_info(tmp_path, block)) as job:
+        job.reach((tmp_path / "begun").exists)
+        job.process.send_signal(signal.SIGINT)
+        assert job.end(10) == 1
+        assert job.stderr.count("interrupted\n") == 1  # Open MPI adds a note of its own
