@@ -20,7 +20,7 @@ declare -A job
 submit() { # STAGE, the stage that it waits for, ARGUMENT...
     local waiting=()
     [ -z "$2" ] || waiting=(--dependency="afterok:${job[$2]}" --kill-on-invalid-dep=yes)
-    job[$1]=$(sbatch --parsable --output="$folder/$1.log" "${waiting[@]}" "$MPIRANK_SLURM/$1.sbatch" "${@:3}")
+    job[$1]=$(sbatch --parsable ${MPIRANK_MEMORY:+"$MPIRANK_MEMORY"} --output="$folder/$1.log" "${waiting[@]}" "$MPIRANK_SLURM/$1.sbatch" "${@:3}")
     job[$1]=${job[$1]%;*} # a cluster's name may follow
     echo "$1 ${job[$1]}"
 }

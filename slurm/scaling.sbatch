@@ -5,7 +5,6 @@
 #SBATCH --job-name=mpirank-scaling
 #SBATCH --output=%x-%j.log
 #SBATCH --ntasks=8
-#SBATCH --mem-per-cpu=2G
 #SBATCH --time=4:00:00
 source "${MPIRANK_SLURM:-slurm}/common.sh" || exit
 
@@ -16,7 +15,7 @@ mkdir -p "$folder"
 # Downward, so that running out of memory or time costs only the smallest counts.
 for ((ranks = SLURM_NTASKS; ranks >= 1; ranks /= 2)); do
     nodes=$(((ranks * SLURM_JOB_NUM_NODES + SLURM_NTASKS - 1) / SLURM_NTASKS))
-    "${srun[@]}" --ntasks="$ranks" --nodes="$nodes" "$MPIRANK" train "${@:2}" -o "$folder/model.h5"
+    "${srun[@]}" --ntasks="$ranks" --nodes="$nodes" "$MPIRANK" train "${@:2}" -o "$folder/model.h5" -n "$ranks"
     "$MPIRANK" info "$folder/model.h5" --json >>"$folder/scaling.jsonl"
 done
 rm "$folder/model.h5"

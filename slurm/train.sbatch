@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # sbatch slurm/train.sbatch METHOD train.h5 -o model.h5 [OPTION...]
 # Five minutes before its time limit, the job writes a checkpoint and goes back into the queue to carry on.
+# Give sbatch --mem-per-cpu or --mem, and the command a --scratch folder on each node's own disk.
 #SBATCH --job-name=mpirank-train
 #SBATCH --output=%x-%j.log
 #SBATCH --ntasks=8
-#SBATCH --mem-per-cpu=2G
 #SBATCH --time=4:00:00
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue

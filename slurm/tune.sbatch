@@ -4,7 +4,6 @@
 #SBATCH --job-name=mpirank-tune
 #SBATCH --output=%x-%j.log
 #SBATCH --ntasks=8
-#SBATCH --mem-per-cpu=2G
 #SBATCH --time=4:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append

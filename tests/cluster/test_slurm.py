@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from tests.cluster.sandbox import Sandbox
-from tests.jobs import PATIENCE, Job, contents, finished, on_ranks, wait_for
+from tests.jobs import PATIENCE, Job, as_info, contents, finished, injecting, wait_for
 from tests.support import PROGRAM
 
 pytestmark = pytest.mark.timeout(300)
@@ -29,7 +29,8 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MailProg=/bin/true
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU=2000
 ReturnToService=2
 KillWait=5
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
@@ -188,15 +189,66 @@ def test_the_doctor_names_the_cure_for_a_wrong_mpi_option(slurm, open_mpi, libra
         ]
 
 
-def test_own_ranks_start_inside_a_job_and_inside_its_interactive_shell(slurm, data):
-    line = " ".join(map(str, on_ranks("-n", 3, "doctor", "--folder", data.parent))) + "; exit $?"
+@pytest.mark.parametrize(
+    ("options", "line", "ranks"),
+    [
+        ("--ntasks=1", "{info} -n 3", 3),
+        ("--ntasks=2 --pty", "{info} -n 3", 3),
+        ("--ntasks=3 --pty --mpi=pmi2", "setsid -w {info} -n 2 </dev/null", 2),
+        ("--ntasks=2 --pty", "srun --overlap --mpi=pmi2 sh -c '{info}; exit $?'", 2),
+    ],
+    ids=["one task", "a shell", "a shell's child with no terminal", "a shell's srun of a script"],
+)
+def test_ranks_start_inside_a_job_and_inside_its_interactive_shell(slurm, tmp_path, options, line, ranks):
     screen, terminal = os.openpty()
-    for options in (["--ntasks=1"], ["--ntasks=2", "--pty"]):
-        report = data.with_name("report")
-        # Only the first task's shell has anyone typing into it.
-        shell = ["sh", "-c", f"[ $SLURM_PROCID = 0 ] || exit 0; exec >{report}; {line}"]
-        with slurm.srun(*options, *shell, stdin=terminal, stdout=terminal) as job:
-            assert job.end() == 0
-        assert re.search("ranks +3 on 1 host", report.read_text())
+    report, line = tmp_path / "report", line.format(info=f"{PROGRAM} info any")
+    # Only the first task's shell has anyone typing into it.
+    shell = ["sh", "-c", f"[ $SLURM_PROCID = 0 ] || exit 0; {line} >{report}; exit $?"]
+    sizes = as_info(tmp_path, "print(comm.size, end='')")
+    with slurm.srun(*options.split(), *shell, env=sizes, stdin=terminal, stdout=terminal) as job:
+        assert job.end() == 0
+    assert report.read_text() == str(ranks) * ranks
     os.close(screen)
     os.close(terminal)
+
+
+def test_one_task_with_many_cpus_takes_those_and_no_more(slurm, data, tmp_path):
+    large = "import os, mpirank.cli.ranks as r; os.sched_getaffinity = lambda _: range(64); r._BYTES_A_PAIR = 0.01"
+    training = [PROGRAM, "train", "popular", data, "-o", tmp_path / "model.h5"]
+    with slurm.srun("--ntasks=1", "--cpus-per-task=3", *training, env=injecting(tmp_path, large)) as job:
+        assert job.end() == 0
+        assert job.stderr.startswith("using 3 ranks on 3 CPUs")
+
+
+def test_a_job_of_one_task_with_its_own_ranks_checkpoints_when_warned(slurm, data, tmp_path):
+    log, model = tmp_path / "log", tmp_path / "model.h5"
+    endless = ["bpr", data, "-o", model, "--factors", 16, "--epochs", 10**6, "-n", 2, "--checkpoint-every", 1]
+    options, env = ["--ntasks=1", "--cpus-per-task=2"], {"MPIRANK_MAX_REQUEUES": "0"}
+    job = slurm.submit("train", log, *endless, options=options, env=env)
+    wait_for(lambda: "checkpoint after" in log.read_text())
+    slurm.run("scancel", "--batch", "--signal=USR1", job)
+    assert "stopped by USR1 after epoch" in slurm.end(job)[2]
+
+
+@pytest.mark.parametrize(
+    ("option", "inherited", "expected"),
+    [
+        ("--mem=6G", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_NODE=6144"),
+        ("--mem-per-cpu=3G", "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU=3072"),
+    ],
+)
+def test_a_job_has_the_memory_asked_for_whatever_it_inherits(slurm, tmp_path, option, inherited, expected):
+    for file in REPOSITORY.glob("slurm/*.sbatch"):
+        slurm.run("sbatch", "--test-only", option, file)
+    (program := tmp_path / "program").write_text("#!/bin/sh\nenv | grep ^SLURM_MEM_PER\n")
+    program.chmod(0o700)
+    env = {inherited: "100", "MPIRANK": str(program)}
+    job = slurm.submit("split", tmp_path / "log", options=[option], env=env)
+    assert slurm.end(job) == ("COMPLETED", 0, f"{expected}\n" * 2)
+
+
+@pytest.mark.parametrize("how", ["", "exec"])
+def test_a_batch_job_is_no_task_of_the_step_that_submitted_it(slurm, data, tmp_path, how):
+    submit = f"sbatch --parsable --ntasks=1 --output={tmp_path}/log --wrap '{how} {PROGRAM} info {data}'"
+    job = slurm.run("srun", "--ntasks=2", "--mpi=pmi2", "sh", "-c", f"[ $SLURM_PROCID = 1 ] || {submit}")
+    assert slurm.end(int(job))[0] == "COMPLETED"
