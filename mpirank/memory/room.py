@@ -3,26 +3,11 @@
 import math
 import os
 import resource
-from pathlib import Path
 
 import psutil
 
+from mpirank.comm import cgroups
 from mpirank.comm.base import Comm
-
-_CGROUPS = Path("/sys/fs/cgroup")
-_MEMBERSHIP = Path("/proc/self/cgroup")
-
-
-def _cgroup_limits() -> list[int]:
-    """The limits of this process's control group and of those above it, in either version of cgroups."""
-    files = []
-    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
-        _, controller, path = line.split(":", 2)
-        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
-            group = Path(path.lstrip("/"))
-            files += [_CGROUPS / controller / folder / name for folder in (group, *group.parents)]
-    limits = [file.read_text().strip() for file in files if os.access(file, os.R_OK)]
-    return [int(limit) for limit in limits if limit.isdigit()]
 
 
 def _slurm_limits() -> list[int]:
@@ -43,7 +28,7 @@ def free_memory(comm: Comm) -> float:
     private = used.rss - getattr(used, "shared", 0)  # the libraries are in memory once for all ranks
     ranks = [process for host, process in comm.allgather((here, (os.getpid(), private))) if host == here]
     in_use = sum(dict(ranks).values())  # by process, since ranks may be threads
-    below_limits = [limit - in_use for limit in _cgroup_limits() + _slurm_limits()]
+    below_limits = [limit - in_use for limit in cgroups.memory_limits() + _slurm_limits()]
     room = min([psutil.virtual_memory().available, *below_limits]) / len(ranks)
     return -comm.largest(-float(min(room, _below(resource.RLIMIT_DATA, getattr(used, "data", 0)))))
 

@@ -10,9 +10,10 @@ from contextlib import suppress
 
 import pytest
 
-from mpirank.comm import memory
+from mpirank.comm import cgroups
 from mpirank.comm.threads import alone
 from mpirank.errors import MpirankError
+from mpirank.memory.budget import check_memory
 from tests.jobs import Job, contents, finished, injecting, on_ranks, small_dataset
 from tests.support import PROGRAM
 
@@ -175,16 +176,16 @@ def test_an_unwritable_output_is_noticed_before_training(data, tmp_path, output)
     assert re.fullmatch("error: cannot write .*\n", messages)
 
 
-def test_a_job_too_big_for_memory_names_the_ranks_that_it_needs(tmp_path):
+def test_a_job_whose_items_do_not_fit_names_the_ranks_that_it_needs(tmp_path):
     log = tmp_path / "log.csv"
-    log.write_text("user,item\n" + "".join(f"{n},{n}\n" for n in range(100_000)))
+    log.write_text("user,item\n" + "".join(f"{n},{n}\n" for n in range(150_000)))
     command = on_ranks("-n", 2, "train", "svd", log, "-o", tmp_path / "model.h5", "--factors", 2048)
     _, messages = finished(command, status=1, env={"SLURM_MEM_PER_NODE": "1500"})
     needed, free, ranks = re.search(
-        r"error: this job needs about (\S+) GiB .* (\S+) GiB is free .* at least (\d+) ranks", messages
+        r"error: the items alone need about (\S+) GB .* (\S+) MB is free .* at least (\d+) ranks", messages
     ).groups()
-    assert float(free) < 1500 / 1024 / 2 < float(needed)
-    assert int(ranks) == pytest.approx(2 * float(needed) / float(free), abs=1.2)
+    assert float(free) < 1500 / 2
+    assert int(ranks) == pytest.approx(2 * 1024 * float(needed) / float(free), abs=1.2)
     assert messages.count("error") == 1
 
 
@@ -193,15 +194,15 @@ def test_a_job_too_big_for_memory_names_the_ranks_that_it_needs(tmp_path):
     [("0::/job/step", "job/memory.max"), ("4:memory:/job/step", "memory/job/memory.limit_in_bytes")],
 )
 def test_the_limit_of_an_enclosing_control_group_counts(tmp_path, monkeypatch, membership, limit):
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(cgroups, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(cgroups, "_MEMBERSHIP", tmp_path / "membership")
     (tmp_path / "membership").write_text(membership)
     (tmp_path / limit).parent.mkdir(parents=True)
     (tmp_path / limit).write_text("max\n")
-    memory.check_memory(alone(), 2**27)
+    check_memory(alone(), 2**27)
     (tmp_path / limit).write_text(f"{2**26}\n")
     with pytest.raises(MpirankError, match="this job needs"):
-        memory.check_memory(alone(), 2**27)
+        check_memory(alone(), 2**27)
 
 
 def test_only_abandoned_partial_files_are_cleared_away(tmp_path):
