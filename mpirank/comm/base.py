@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mpirank.errors import MpirankError
+from mpirank.warming import ran_from_cache
 
 T = TypeVar("T")
 Transfer = tuple[int, np.ndarray]  # the other rank, and a contiguous array to send or to fill
@@ -41,8 +42,10 @@ class Comm(ABC):
         self.threads = 1  # how many this rank may use for work that needs no communication
         self.seconds: dict[str, float] = {"waiting": 0.0, "io": 0.0, "compiling": 0.0}
         self.bytes_sent = 0
+        self.pause: Callable[[], object] | None = None  # if set, `exchange` polls, and calls this in between
         self._said: set[str] | None = None
         self._timing = False
+        self._overlaps: bool | None = None
 
     @abstractmethod
     def allgather(self, value: T) -> list[T]:
@@ -81,6 +84,37 @@ class Comm(ABC):
     @abstractmethod
     def host(self) -> str:
         """Not collective. A name that ranks have in common when they share cores and memory."""
+
+    def may_be_lent(self) -> bool:
+        """Not collective. Whether a second thread may call `exchange` while this one makes no call."""
+        return True
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether to send while computing. Within a host, a transfer is work for the same cores."""
+        if self._overlaps is None:  # Python 3.11's cached_property has one lock for all thread ranks
+            hosts, willing = zip(*self.allgather((self.host(), self.may_be_lent())), strict=True)
+            self._overlaps = len(set(hosts)) > 1 and all(willing)
+        return self._overlaps
+
+    @contextmanager
+    def lent(self, pause: Callable[[], object]) -> Iterator[Callable[[Callable[[], object]], None]]:
+        """Not collective. For a second thread's exchanges, whose time is not this rank's waiting.
+
+        Only what is passed to the function that it gives counts as that.
+        """
+
+        def wait_for(result: Callable[[], object]) -> None:
+            started = time.perf_counter()
+            result()
+            if not was_timing:
+                self.seconds["waiting"] += time.perf_counter() - started
+
+        was_timing, self._timing, self.pause = self._timing, True, pause
+        try:
+            yield wait_for
+        finally:
+            self._timing, self.pause = was_timing, None
 
     def add_up(self, array: np.ndarray) -> np.ndarray:
         """Replace an array by its sum over the ranks, and return it."""
@@ -147,13 +181,16 @@ class Comm(ABC):
             self.seconds[phase] += time.perf_counter() - started
 
     def compile_first(self, warm_up: Callable[[], object]) -> None:
-        """Collective. One rank on each host goes first, so that a cold cache is filled once and not by all."""
+        """Collective. All ranks load from a warm cache at once, and one on each host fills a cold one."""
         with self.timed("compiling"):
             goes_first = self.allgather(self.host()).index(self.host()) == self.rank
-            for turn in (goes_first, not goes_first):
-                with self.together():
-                    if turn:
-                        warm_up()
+            with self.together():
+                if goes_first:
+                    warm_up()
+                is_done = goes_first or ran_from_cache(warm_up)
+            with self.together():
+                if not is_done:
+                    warm_up()
 
     def say(self, message: str, level: int = logging.INFO) -> None:
         """Not collective. Rank 0 speaks for the group."""

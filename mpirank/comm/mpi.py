@@ -46,8 +46,13 @@ class MpiComm(Comm):
         with self.timed("waiting"):
             requests = [self.mpi.Irecv(piece, other) for other, array in receives for piece in pieces(array)]
             requests += [self.mpi.Isend(piece, other) for other, array in sends for piece in pieces(array)]
+            while self.pause and not MPI.Request.Testall(requests):
+                self.pause()
             MPI.Request.Waitall(requests)
         self.bytes_sent += sum(array.nbytes for other, array in sends if other != self.rank)
+
+    def may_be_lent(self) -> bool:
+        return MPI.Query_thread() >= MPI.THREAD_SERIALIZED
 
     def allreduce(
         self, array: np.ndarray, combine: Callable[[np.ndarray, np.ndarray], np.ndarray]

@@ -47,7 +47,7 @@ def _placement(comm: Comm) -> Finding:
 
 def _ring(comm: Comm) -> Finding:
     block, before = _block_of(comm.rank), comm.seconds["waiting"]
-    intact = [np.array_equal(block, _block_of(owner)) for owner in ring.visit(comm, block)]
+    intact = [np.array_equal(block, _block_of(owner)) for owner in ring.visit(comm, block, overlap=False)]
     seconds = comm.largest(comm.seconds["waiting"] - before)
     if not comm.all(all(intact)):
         raise MpirankError("blocks were damaged on their way around the ring; use another MPI library")

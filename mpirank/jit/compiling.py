@@ -17,6 +17,8 @@ import platformdirs
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
+from mpirank.warming import before_compiling
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -63,6 +65,7 @@ class _SharedCache(FunctionCache):
         rtsys.initialize(context)
         compiled = self._load_overload(signature, context)
         if compiled is None:
+            before_compiling()
             _announce()
         return compiled
 

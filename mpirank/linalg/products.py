@@ -1,12 +1,12 @@
 """A sparse matrix times tall dense ones, in both directions, with the item slices going around the ring."""
 
 from collections.abc import Iterator
-from itertools import accumulate, repeat
+from itertools import accumulate
 
 import numpy as np
 
 from mpirank.comm.base import Comm
-from mpirank.comm.ring import collect, show
+from mpirank.comm.ring import collect, show, show_and_collect
 from mpirank.comm.threads import alone
 from mpirank.data import Pairs
 from mpirank.data.blocks import Block, BlockedPairs
@@ -50,11 +50,11 @@ class RingMatrix:
             self._rooms[purpose] = padded_zeros(rows, width, self.dtype).reshape(-1)
         return self._rooms[purpose][: rows * width].reshape(rows, width)
 
-    def _show(self, item_side: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        return show(self.comm, item_side, self._room("shown", *item_side.shape))
+    def _with_spare(self, purpose: str, item_side: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return item_side, self._room(purpose, *item_side.shape)
 
-    def _collect(self, out: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        return collect(self.comm, out, self._room("collected", *out.shape))
+    def _show(self, item_side: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        return show(self.comm, *self._with_spare("shown", item_side))
 
     def free_rooms(self) -> None:
         """Not collective. Give back the memory that the products have kept."""
@@ -69,9 +69,8 @@ class RingMatrix:
 
     def transposed_times(self, user_side: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Collective. out = A.T @ user_side."""
-        for stop, (block, totals) in enumerate(self._collect(out)):
-            if stop == 0:
-                totals.fill(0)
+        for block, totals in collect(self.comm, *self._with_spare("collected", out)):
+            totals.fill(0)
             scatter(*self._at(block), user_side, totals, lanes_of(out), None, None)
         return out
 
@@ -92,19 +91,26 @@ class RingMatrix:
 
     def item_pulls(self, users: np.ndarray, items: np.ndarray, target: float, out: np.ndarray) -> float:
         """Collective. out = P.T @ users - items, likewise. Gives this rank's sum of A * (users @ items.T)."""
-        scores, stops = 0.0, zip(self._show(items), self._collect(out), strict=True)
-        for stop, ((block, shown), (_, totals)) in enumerate(stops):
-            if stop == 0:
+        scores, arrays = 0.0, (self._with_spare("shown", items), self._with_spare("collected", out))
+        for block, shown, totals in show_and_collect(self.comm, *arrays):
+            if block == self.comm.rank:
                 np.negative(shown, out=totals)
+            else:
+                totals.fill(0)
             scores += scatter(*self._at(block), users, totals, lanes_of(out), shown, np.float32(target))
         return scores
 
     def squared_scores(self, users: np.ndarray, items: np.ndarray, by_item: bool) -> np.ndarray:
         """Collective. For each user, or each item, the sum over its pairs of (A - 1) * (users @ items.T) ** 2."""
-        out, spare = np.zeros((2, len(items if by_item else users)), self.dtype)
-        sums = (totals for _, totals in collect(self.comm, out, spare)) if by_item else repeat(out)
-        for (block, shown), totals in zip(self._show(items), sums, strict=False):
-            square_scores(*self._at(block), users, shown, lanes_of(items), totals, by_item)
+        out, lanes = np.zeros(len(items if by_item else users), self.dtype), lanes_of(items)
+        if by_item:
+            arrays = self._with_spare("shown", items), (out, np.empty_like(out))
+            for block, shown, totals in show_and_collect(self.comm, *arrays):
+                totals.fill(0)
+                square_scores(*self._at(block), users, shown, lanes, totals, by_item)
+        else:
+            for block, shown in self._show(items):
+                square_scores(*self._at(block), users, shown, lanes, out, by_item)
         return out
 
     def imbalance(self) -> float:

@@ -1,81 +1,86 @@
 """Four hosts in network namespaces, which reach each other by TCP alone."""
 
 import re
+import signal
 
 import pytest
 
-from tests.cluster.sandbox import Sandbox
-from tests.jobs import MPIEXEC, contents, finished, on_ranks
-from tests.support import PROGRAM
+from tests.cluster.hosts import HOSTS, Hosts
+from tests.jobs import contents, finished, injecting, on_ranks
+from tests.support import PROGRAM, run_mpirank
 
-HOSTS = [f"10.77.0.{number}" for number in range(1, 5)]
-NETWORK = f"""
-mount -t tmpfs tmpfs /run
-ip link add switch type bridge
-ip address add 10.77.0.254/24 dev switch
-ip link set switch up
-for host in {" ".join(HOSTS)}; do
-    ip netns add $host
-    ip link add to$host type veth peer name eth0 netns $host
-    ip link set to$host master switch up
-    ip -n $host address add $host/24 dev eth0
-    ip -n $host link set eth0 up
-    ip -n $host link set lo up
-done
+# For every process of a job. The data's blocks are too small to be worth a thread, so say that they are.
+OVERLAPPING = """
+import os, sys, time
+if "PMI_RANK" in os.environ:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    from mpirank.comm import ring
+    ring._FEWEST_BYTES = 0
+    meanwhile = ring._meanwhile
+
+    @ring.contextmanager
+    def watched(comm, transfers):
+        with meanwhile(comm, transfers):
+            if transfers and comm.rank == 1:
+                {}
+            yield
+
+    ring._meanwhile = watched
 """
-# In place of ssh. Each host has a name, shared memory and a folder /mnt of its own.
-REMOTE_SHELL = """#!/bin/sh
-while [ "${1#-}" != "$1" ]; do shift; done
-host=$1
-shift
-exec ip netns exec $host unshare --uts --ipc sh -ec \\
-    "hostname $host; mount -t tmpfs tmpfs /dev/shm; mount -t tmpfs tmpfs /mnt; exec $*"
-"""
+TELLING = 'print("overlapping", file=sys.stderr, flush=True)'
 
 
 @pytest.fixture(scope="module")
-def network():
-    with Sandbox() as sandbox:
-        sandbox.run("sh", "-ec", NETWORK)
-        yield sandbox
+def network(tmp_path_factory):
+    with Hosts(tmp_path_factory.mktemp("hosts")) as hosts:
+        yield hosts
 
 
 @pytest.fixture
-def on_hosts(network, tmp_path):
-    shell = tmp_path / "remote-shell"
-    shell.write_text(REMOTE_SHELL)
-    shell.chmod(0o755)
-    spread = [
-        "-launcher",
-        "ssh",
-        "-launcher-exec",
-        shell,
-        "-localhost",
-        "10.77.0.254",
-        "-hosts",
-        ",".join(HOSTS),
-    ]
-    over_tcp = ["-genv", "UCX_TLS", "tcp,self", "-genv", "FI_PROVIDER", "tcp"]
-    return network.command(MPIEXEC, *spread, *over_tcp, "-n", 4, PROGRAM)
+def on_hosts(network):
+    return [*network.mpiexec(4), PROGRAM]
 
 
-def bytes_from_first_host(network):
-    return int(network.run("ip", "netns", "exec", HOSTS[0], "cat", "/sys/class/net/eth0/statistics/tx_bytes"))
-
-
-@pytest.mark.parametrize("method", [["bpr", "--epochs", 40], ["svd"]], ids=lambda method: method[0])
-def test_four_hosts_give_the_bits_of_four_local_ranks(on_hosts, data, tmp_path, method):
-    training = ["train", *method, data, "--factors", 16, "-o"]
-    finished(on_ranks("-n", 4, *training, tmp_path / "local.h5"))
-    finished([*on_hosts, *training, tmp_path / "spread.h5"])
+@pytest.mark.parametrize("method", [["bpr", "--epochs", 40], ["svd"], ["als"]], ids=lambda method: method[0])
+def test_four_hosts_overlap_and_give_the_bits_of_four_local_ranks(on_hosts, data, tmp_path, method):
+    training, env = (
+        ["train", *method, data, "--factors", 16, "-o"],
+        injecting(tmp_path, OVERLAPPING.format(TELLING)),
+    )
+    assert "overlapping" not in finished(on_ranks("-n", 4, *training, tmp_path / "local.h5"), env=env)[1]
+    assert "overlapping" in finished([*on_hosts, *training, tmp_path / "spread.h5"], env=env)[1]
     assert contents(tmp_path / "spread.h5") == contents(tmp_path / "local.h5")
 
 
+def test_lists_made_with_overlap_are_those_of_one_rank(network, data, tmp_path):
+    run_mpirank("train", "svd", data, "-o", model := tmp_path / "model.h5", "-n", 1)
+    env = injecting(tmp_path, OVERLAPPING.format(TELLING))
+    run_mpirank("recommend", model, "-o", tmp_path / "local.csv", "-n", 1)
+    spread = [*network.mpiexec(3), PROGRAM, "recommend", model, "-o", tmp_path / "spread.csv"]
+    assert "overlapping" in finished(spread, env=env)[1]
+    assert (tmp_path / "spread.csv").read_text() == (tmp_path / "local.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raise MemoryError", "out of memory"),
+        (f"os.kill(os.getpid(), {signal.SIGINT:d}); time.sleep(60)", "interrupted"),
+    ],
+    ids=["failure", "Ctrl-C"],
+)
+def test_a_fault_on_one_rank_during_a_transfer_ends_the_job(network, data, tmp_path, fault, message):
+    training = [*network.mpiexec(2), PROGRAM, "train", "svd", data, "-o", tmp_path / "model.h5"]
+    _, messages = finished(training, status=1, seconds=30, env=injecting(tmp_path, OVERLAPPING.format(fault)))
+    assert message in messages
+    assert not (tmp_path / "model.h5").exists()
+
+
 def test_the_ring_crosses_the_network(network, on_hosts, tmp_path):
-    before = bytes_from_first_host(network)
+    before = network.bytes_from(HOSTS[0])
     report, _ = finished([*on_hosts, "doctor", "--folder", tmp_path])
     assert re.search("ranks +4 on 4 host", report)
-    assert bytes_from_first_host(network) - before > 4 * 2**20
+    assert network.bytes_from(HOSTS[0]) - before > 4 * 2**20
 
 
 def test_a_folder_that_the_hosts_do_not_share_is_noticed_before_training(on_hosts, data):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from mpirank.comm import ring
 from mpirank.comm.threads import alone
 from mpirank.methods.als import ALSSettings
 from mpirank.methods.als.trainer import ALSTrainer
@@ -39,6 +40,15 @@ def loss_of(confidences, users, items, regularization, weighted=False):
     for rows, vectors in (confidences, users), (confidences.T, items):
         loss += ridges(rows, regularization, weighted) @ (vectors**2).sum(axis=1)
     return loss / confidences.sum()
+
+
+def test_overlap_leaves_the_bits_alone(comm, monkeypatch):
+    monkeypatch.setattr(ring, "_FEWEST_BYTES", 0)
+    found = []
+    for overlaps in False, True:
+        monkeypatch.setattr(comm, "_overlaps", overlaps)
+        found.append(np.vstack(trained(comm, COUNTS, factors=4, iterations=2, regularization=3)[1:]))
+    np.testing.assert_array_equal(*found)
 
 
 @pytest.mark.parametrize(("use_values", "weighted"), [(False, False), (True, False), (True, True)])

@@ -1,9 +1,12 @@
 import functools
+import threading
+import time
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from mpirank import warming
 from mpirank.arrow import texts_of
 from mpirank.comm import base, ring
 from mpirank.comm.route import Route
@@ -18,7 +21,9 @@ from tests.samples import uneven_rows, whole
 def _tiny_pieces(monkeypatch):
     """Every transfer here is cut up, as those above 1 GiB are."""
     monkeypatch.setattr(base, "PIECE_BYTES", 64)
-    monkeypatch.setattr(ring, "_STEP_BYTES", 100)
+    monkeypatch.setattr(ring, "_STEP_BYTES", 96)
+    monkeypatch.setattr(ring, "_AHEAD_BYTES", 600)
+    monkeypatch.setattr(ring, "_FEWEST_BYTES", 0)
 
 
 def on_processes_and_threads(test):
@@ -38,28 +43,92 @@ def block_of(rank):
     return np.arange(70.0).reshape(10, 7) + 1000 * rank
 
 
+@pytest.mark.parametrize("overlaps", [False, True])
 @on_processes_and_threads
-def test_the_ring_shows_every_block_once_and_brings_it_home(comm):
-    block, owners = block_of(comm.rank), []
-    for owner in ring.visit(comm, block):
-        np.testing.assert_array_equal(block, block_of(owner))
+def test_the_ring_shows_every_block_once_and_brings_it_home(comm, monkeypatch, overlaps):
+    monkeypatch.setattr(comm, "_overlaps", overlaps)
+    blocks, owners = [block_of(comm.rank) + 0.25 * place for place in range(3)], []
+    for owner in ring.visit(comm, *blocks, np.empty(0)):
+        time.sleep(0.002)  # for the next blocks to come
+        np.testing.assert_array_equal(blocks, [block_of(owner) + 0.25 * place for place in range(3)])
         owners.append(owner)
     assert sorted(owners) == list(range(comm.size))
-    np.testing.assert_array_equal(block, block_of(comm.rank))
+    np.testing.assert_array_equal(blocks, [block_of(comm.rank) + 0.25 * place for place in range(3)])
+
+    owners = []
+    for owner, shown in ring.show(comm, blocks[0], np.empty((10, 7))):
+        time.sleep(0.002)
+        np.testing.assert_array_equal(shown, block_of(owner))
+        owners.append(owner)
+    assert sorted(owners) == list(range(comm.size))
+
+
+@pytest.mark.parametrize("overlaps", [False, True])
+@on_processes_and_threads
+def test_totals_collected_around_the_ring_end_with_their_owner(comm, monkeypatch, overlaps):
+    monkeypatch.setattr(comm, "_overlaps", overlaps)
+    own, spare, other_spare = np.full((3, 10, 7), np.nan)
+    expected = block_of(comm.rank) * sum(range(comm.size + 1))
+    for owner, totals in ring.collect(comm, own, spare):
+        totals[:] = block_of(owner) * (comm.rank + 1)
+    np.testing.assert_array_equal(own, expected)
+
+    for owner, shown, totals in ring.show_and_collect(comm, (block_of(comm.rank), other_spare), (own, spare)):
+        np.testing.assert_array_equal(shown, block_of(owner))
+        totals[:] = -shown * (comm.rank + 1)
+    np.testing.assert_array_equal(own, -expected)
 
 
 @on_processes_and_threads
-def test_totals_collected_around_the_ring_end_with_their_owner(comm):
-    own, spare = np.zeros((2, 10, 7))
-    stops = zip(
-        ring.show(comm, block_of(comm.rank), np.empty((10, 7), block_of(0).dtype)),
-        ring.collect(comm, own, spare),
-        strict=True,
-    )
-    for (shown_owner, shown), (owner, totals) in stops:
-        assert shown_owner == owner
-        totals += shown * (comm.rank + 1)
-    np.testing.assert_array_equal(own, block_of(comm.rank) * sum(range(comm.size + 1)))
+def test_the_next_block_arrives_while_a_stop_makes_no_call(comm, monkeypatch):
+    monkeypatch.setattr(comm, "_overlaps", True)
+    spare, deadline = np.zeros((10, 7)), time.monotonic() + 30
+    for owner, _ in ring.show(comm, block_of(comm.rank), spare):
+        while comm.size > 1 and owner == comm.rank and (spare != block_of((owner - 1) % comm.size)).any():
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+
+
+def test_a_failed_stop_leaves_no_thread_in_mpi(comm, monkeypatch):
+    monkeypatch.setattr(comm, "_overlaps", True)
+    threads = threading.active_count()
+    time.sleep(0.02 * comm.rank)  # so the first rank fails while its transfer is under way
+
+    def fail():
+        for _ in ring.visit(comm, block_of(comm.rank)):
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fail()
+    assert (threading.active_count(), comm.pause) == (threads, None)
+    assert comm.total(1) == comm.size
+
+
+@pytest.mark.parametrize(
+    ("hosts", "willing", "expected"),
+    [("aab", [1, 1, 1], True), ("aaa", [1, 1, 1], False), ("abc", [1, 0, 1], False)],
+)
+def test_ranks_overlap_only_between_hosts_and_if_all_may(hosts, willing, expected):
+    def work(thread):
+        thread.host, thread.may_be_lent = lambda: hosts[thread.rank], lambda: willing[thread.rank]
+        return thread.overlaps
+
+    assert on_threads(3, work) == [expected] * 3
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+@on_processes_and_threads
+def test_only_a_cold_cache_makes_ranks_take_turns(comm, is_cached):
+    calls = []
+
+    def warm_up():
+        calls.append("begun")
+        if not is_cached:
+            warming.before_compiling()
+        calls.append("done")
+
+    comm.compile_first(warm_up)
+    assert calls == ["begun"] * (1 if is_cached or comm.rank == 0 else 2) + ["done"]
 
 
 @on_processes_and_threads
