@@ -13,7 +13,8 @@ from mpirank.data.events import tallied
 from mpirank.data.model import SIMILAR_GRAPH, Arrays
 from mpirank.jit.compiling import kernel
 from mpirank.jit.vectors import padded
-from mpirank.linalg.products import RingMatrix
+from mpirank.linalg import tall
+from mpirank.linalg.damped import damped
 from mpirank.methods.blend import BlendSettings
 from mpirank.methods.trainer import SparseTerm
 from mpirank.query.topk import lengths_of
@@ -92,7 +93,7 @@ class Parts:
                 arrays["smoothed_lengths"] = np.maximum(lengths_of(self.smoothed), 1e-15).astype(np.float32)
             arrays["bpr"], facts["parts"]["bpr"] = self.bpr.item_vectors, self.bpr.settings.as_dict()
         if self.svd and weights.get(SVD):
-            users.append(at_length(self.svd.user_vectors, weights[SVD]))
+            users.append(self.svd.user_vectors)
             items.append(self.svd.item_vectors)
             facts["parts"]["svd"] = self.svd.settings.as_dict()
         if weights.get(GRAPH):
@@ -111,6 +112,8 @@ class Parts:
             stored(name): self.columns[name].astype(np.float32) for name in TRENDS if weights.get(name)
         }
         user_vectors = np.hstack([*users, np.ones((self.seen.users.share.count, 1), np.float32)])
+        if "svd" in facts["parts"]:
+            tall.set_lengths(user_vectors[:, -1 - users[-1].shape[1] : -1], weights[SVD])
         return Model(
             self.settings,
             self.seen,
@@ -118,10 +121,6 @@ class Parts:
             arrays | {"factors": np.hstack([*items, bias])},
             facts,
         )
-
-
-def at_length(vectors: np.ndarray, length: float) -> np.ndarray:
-    return vectors * (length / np.maximum(lengths_of(vectors), 1e-15)).astype(np.float32)[:, None]
 
 
 def _mixed(vectors: np.ndarray, weights: Weights, plain: str, direction: str) -> np.ndarray:
@@ -132,8 +131,7 @@ def _mixed(vectors: np.ndarray, weights: Weights, plain: str, direction: str) ->
 def smoothed(comm: Comm, bpr: Model) -> np.ndarray:
     """Collective. For this rank's items, the sum of their users' vectors over the roots of both counts."""
     pairs, counts, factors = bpr.seen.pairs, bpr.all_item_counts(comm), bpr.user_vectors.shape[1]
-    entries = (pairs.counts().repeat(pairs.counts()).astype(np.float32) * counts[pairs.items]) ** -0.5
-    matrix = RingMatrix(comm, pairs, entries.astype(np.float32), counts)
+    matrix = damped(comm, pairs, counts, 0.5)
     sums = matrix.transposed_times(padded(bpr.user_vectors, factors), matrix.item_side(factors))
     return matrix.item_blocks.to_shares(comm, [comm.rank], bpr.seen.items.share, sums)[:, :factors]
 

@@ -9,7 +9,7 @@ import numpy as np
 from mpirank.blending import signals
 from mpirank.blending.holdout import Clock, clock_of, hold_out, way_to_validate
 from mpirank.blending.shares import shares_of
-from mpirank.blending.signals import SVD, Parts, Weights, at_length, signals_of, uses_bpr
+from mpirank.blending.signals import SVD, Parts, Weights, signals_of, uses_bpr
 from mpirank.blending.weighing import Weighing, fixed, weigh
 from mpirank.comm.base import Comm
 from mpirank.comm.threads import alone
@@ -17,6 +17,7 @@ from mpirank.data import Dataset, Model, Pairs, State
 from mpirank.errors import InputError
 from mpirank.evaluation.scoring import evaluate
 from mpirank.jit.dots import row_dots
+from mpirank.linalg.tall import set_lengths
 from mpirank.methods import METHODS
 from mpirank.methods.blend import BlendSettings
 from mpirank.methods.trainer import SparseTerm, Trainer, two_pairs
@@ -119,7 +120,7 @@ class BlendTrainer(Trainer):
             columns.append(METHODS["bpr"].trainer.fold_in(comm, bpr, pairs))
         if svd := _part_of(model, "svd"):
             columns.append(
-                at_length(METHODS["svd"].trainer.fold_in(comm, svd, pairs), model.facts["weights"][SVD])
+                set_lengths(METHODS["svd"].trainer.fold_in(comm, svd, pairs), model.facts["weights"][SVD])
             )
         return np.hstack([*columns, np.ones((pairs.user_count, 1), np.float32)])
 

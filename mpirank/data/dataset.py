@@ -33,6 +33,7 @@ class Dataset:
     origin: dict[str, Any] = field(default_factory=dict)  # how it was read and split; fit for JSON
     # Pairs that are not likes, each kind with ids of its own: DISLIKES, and the likes OUTSIDE_CORE.
     aside: dict[str, "Dataset"] = field(default_factory=dict)
+    _counted: list[np.ndarray] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def shape(self, comm: Comm) -> Shape:
         """Collective. Over all the ranks."""
@@ -58,7 +59,11 @@ class Dataset:
 
     def item_totals(self, comm: Comm, weights: np.ndarray | None = None) -> np.ndarray:
         """Collective. Each item's number of users, or its sum of weights; whole on every rank."""
-        return comm.add_up(self.pairs.item_totals(len(self.items), weights))
+        if weights is not None:
+            return comm.add_up(self.pairs.item_totals(len(self.items), weights))
+        if not self._counted:
+            self._counted.append(self.pairs.item_totals(len(self.items)))
+        return comm.add_up(self._counted[0].copy())
 
     def keep(self, comm: Comm, kept: np.ndarray) -> Self:
         """Collective. The pairs for which this rank's mask is true, and only their users and items."""

@@ -51,26 +51,26 @@ class RandomizedSVD:
 
     def __init__(self, matrix: RingMatrix, k: int, width: int, seed: int) -> None:
         """`width` is k plus the oversampling, and at most the number of items."""
-        self._matrix, self._k, self.width, self._seed = matrix, k, width, seed
+        self.matrix, self._k, self.width, self._seed = matrix, k, width, seed
         self.basis = self._random(width, stream(seed, 0))
         self.done, self.shift, self.last_value, self.settled = 0, 0.0, 0.0, False
 
     def _random(self, columns: int, state: np.uint64) -> np.ndarray:
-        gaussian = self._matrix.item_side(columns)
-        scale = 1 / np.sqrt(self._matrix.item_count)
-        fill_normal(gaussian, columns, random_keys(self._matrix.items, state), scale)
+        gaussian = self.matrix.item_side(columns)
+        scale = 1 / np.sqrt(self.matrix.item_count)
+        fill_normal(gaussian, columns, random_keys(self.matrix.items, state), scale)
         return gaussian
 
     def _orthonormalise(self, item_side: np.ndarray, columns: int, roughly: bool = False) -> np.ndarray:
-        items = self._matrix.items
-        return orthonormalise(self._matrix.comm, item_side[: len(items), :columns], items, roughly)
+        items = self.matrix.items
+        return orthonormalise(self.matrix.comm, item_side[: len(items), :columns], items, roughly)
 
     def iterate(self, iterations: int | None) -> Iterator[float]:
         """Power iterations, so many or until settled. Yields the estimate of the last wanted singular value.
 
         The basis is orthonormal at the end, and roughly so before.
         """
-        matrix = self._matrix
+        matrix = self.matrix
         fewest, most = (_FEWEST_ITERATIONS, _MOST_ITERATIONS) if iterations is None else (iterations,) * 2
         # Long random columns are nearly orthonormal as they are.
         if self.done == 0 and (iterations == 0 or matrix.item_count < 50 * self.width):
@@ -87,27 +87,31 @@ class RandomizedSVD:
             self.done, self.shift, self.last_value = self.done + 1, float(eigenvalues[-1] / 2), float(value)
             yield self.last_value
 
-    def factors(self) -> Factors:
-        """The SVD of A within the basis. It turns the basis into the right vectors."""
-        matrix, k = self._matrix, self._k
+    def factors(self, padded: bool = False) -> Factors:
+        """The SVD of A within the basis. It turns the basis into the right vectors.
+
+        `padded` is for an SVD with no oversampling, whose user side is to go to kernels.
+        """
+        matrix, k = self.matrix, self._k
         matrix.free_rooms()
-        image = matrix.times(self.basis, matrix.user_side(self.width))[:, : self.width]
+        image = matrix.times(self.basis, matrix.user_side(self.width))
         matrix.free_rooms()
-        values, rotation = _right_singular(r_factor(matrix.comm, image).r, matrix.dtype)
-        v = tall.multiply(self.basis[:, : self.width], rotation)[:, :k]
+        values, rotation = _right_singular(r_factor(matrix.comm, image[:, : self.width]).r, matrix.dtype)
+        v = tall.multiply(self.basis, rotation)[:, :k]
         signs = self._signs()
         v *= signs
-        return Factors(tall.multiply(image, rotation[:, :k] * signs), values[:k], v)
+        scaled_u = tall.multiply(image, rotation[:, :k] * signs, packed=not padded)
+        return Factors(image if padded else scaled_u, values[:k], v)
 
     def _signs(self) -> np.ndarray:
         """The sign rule: in each right vector, the entry of largest magnitude is positive."""
-        above, below = self._matrix.comm.allreduce(tall.extremes(self.basis), np.maximum)[:, : self._k]
+        above, below = self.matrix.comm.allreduce(tall.extremes(self.basis), np.maximum)[:, : self._k]
         return np.where(above >= below, 1, -1).astype(self.basis.dtype)
 
     def residual_norm(self) -> float:
         """After `factors`: the spectral norm of A - A v v', from below, by power iteration on a narrow block."""
         v, runners_up = self.basis[:, : self._k], self.basis[:, self._k : self.width]
-        matrix, columns = self._matrix, min(GROUP, self._matrix.item_count - self._k)
+        matrix, columns = self.matrix, min(GROUP, self.matrix.item_count - self._k)
         if columns == 0:
             return 0.0
         probe, image = self._random(columns, stream(self._seed, 1)), matrix.user_side(columns)

@@ -16,12 +16,24 @@ def runs(rows: np.ndarray) -> Iterator[slice]:
     return (slice(start, start + _ROWS_AT_A_TIME) for start in range(0, len(rows), _ROWS_AT_A_TIME))
 
 
-def multiply(rows: np.ndarray, small: np.ndarray) -> np.ndarray:
-    """rows @ small, written over the first columns of `rows`, which it gives as a view."""
-    small, product = small.astype(rows.dtype), rows[:, : small.shape[1]]
+def multiply(rows: np.ndarray, small: np.ndarray, packed: bool = False) -> np.ndarray:
+    """The first columns of `rows` times `small`, written over `rows` and given as a view of its first columns.
+
+    Or `packed` at the start of its memory, which must then be contiguous, so that nothing has to copy it later.
+    """
+    small, (inner, width) = small.astype(rows.dtype), small.shape
+    product = rows.reshape(-1)[: len(rows) * width].reshape(-1, width) if packed else rows[:, :width]
     for run in runs(rows):
-        product[run] = rows[run] @ small
+        product[run] = rows[run, :inner] @ small
     return product
+
+
+def set_lengths(rows: np.ndarray, length: float) -> np.ndarray:
+    """Scale each row to a length, in place, and give the rows. A row of zeros stays so."""
+    for run in runs(rows):
+        lengths = np.sqrt(np.einsum("ij,ij->i", rows[run], rows[run]))
+        rows[run] *= (length / np.maximum(lengths, 1e-15))[:, None]
+    return rows
 
 
 @kernel

@@ -3,8 +3,11 @@ import pytest
 import scipy.sparse
 
 import mpirank
+from mpirank.comm import ring
 from mpirank.comm.threads import alone
 from mpirank.data.share import Share
+from mpirank.linalg import runs
+from mpirank.linalg.damped import damped
 from mpirank.linalg.products import RingMatrix
 from mpirank.methods.svd import SVDSettings
 from mpirank.training.loop import train
@@ -73,6 +76,29 @@ def test_the_shifted_gram_product_is_right_in_every_panel(comm, columns):
     matrix.gram_times(item_side, 3)
     expected = sparse.T @ (sparse @ right) - 3 * right
     np.testing.assert_allclose(item_side[: len(matrix.items), :columns], expected[matrix.items], atol=1e-3)
+
+
+def test_the_damped_matrix_is_the_formula_s(comm, monkeypatch):
+    monkeypatch.setattr(runs, "_PAIRS_A_RUN", 7)
+    ones = (likes(40, 13).toarray() > 0) * 1.0
+    weights = ones * np.random.default_rng(0).uniform(1, 2, ones.shape)
+    dataset = dataset_of(comm, weights)
+    matrix = damped(comm, dataset.pairs, dataset.item_totals(comm), 0.3, dataset.pairs.values)
+    identity = matrix.item_side(13)
+    identity[np.arange(len(matrix.items)), matrix.items] = 1
+    expected = weights * np.outer(ones.sum(axis=1), ones.sum(axis=0)) ** -0.3
+    np.testing.assert_allclose(
+        whole(comm, matrix.times(identity, matrix.user_side(13)))[:, :13], expected, 1e-5
+    )
+
+
+def test_overlap_leaves_the_bits_alone(comm, monkeypatch):
+    monkeypatch.setattr(ring, "_FEWEST_BYTES", 0)
+    found = []
+    for overlaps in False, True:
+        monkeypatch.setattr(comm, "_overlaps", overlaps)
+        found.append(np.vstack(trained(comm, likes(60, 41), factors=5, iterations=2)[1:]))
+    np.testing.assert_array_equal(*found)
 
 
 def test_singular_values_residual_and_signs_against_a_dense_svd(comm):

@@ -27,7 +27,9 @@ _MARGIN = 1e-5  # on the diagonal of a Gram matrix, so that its rounding cannot 
 def confidences_of(pairs: Pairs, confidence: float) -> np.ndarray:
     if pairs.values is None:
         return np.full(len(pairs), confidence, np.float32)
-    return np.minimum(pairs.values, MOST_CONFIDENCE / confidence) * confidence
+    confidences = np.minimum(pairs.values, MOST_CONFIDENCE / confidence)
+    confidences *= confidence
+    return confidences
 
 
 @dataclass
@@ -105,7 +107,7 @@ class Alternation:
         users[:, 0] = items[:, 0] = 1  # so every score is 1, and what is summed is the confidences less 1
         for side, cells in (self.users, matrix.item_count), (self.items, matrix.comm.total(len(users))):
             sums = matrix.squared_scores(users, items, by_item=side is self.items)
-            side.surcharges = sums * (self._regularization / max(1, cells))
+            side.surcharges = np.multiply(sums, self._regularization / max(1, cells), out=sums)
         users[:, 0] = items[:, 0] = 0
 
     def start_from(self, basis: np.ndarray) -> None:

@@ -12,7 +12,7 @@ from mpirank.linalg import tall
 from mpirank.linalg.products import RingMatrix
 from mpirank.methods.als.alternation import Alternation, confidences_of
 from mpirank.methods.als.defaults import Resolved, rounded
-from mpirank.methods.als.start import rough_svd
+from mpirank.methods.als.start import first_basis
 
 FEWEST_PAIRS, MOST_PAIRS = 2_000, 2_000_000  # fewer tell too little; with more, the rule is seldom far off
 _ITERATIONS = 3
@@ -32,7 +32,7 @@ class _Probe:
         self._confidences = RingMatrix(comm, kept, confidences_of(kept, settings.confidence), counts)
         self._twos = RingMatrix(comm, kept, np.full(len(kept), 2, np.float32), counts)
         self._held = RingMatrix(comm, held, np.ones(len(held), np.float32), counts)
-        self._basis = rough_svd(comm, kept, counts, settings.factors, settings.seed)
+        self._basis = first_basis(comm, kept, counts, settings.factors, settings.seed)
 
     def merit(self, regularization: float) -> float:
         """The sum of the held-out pairs' scores, each over the norm of its user's scores of unseen items.

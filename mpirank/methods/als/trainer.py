@@ -13,11 +13,12 @@ from mpirank.data.dataset import Shape
 from mpirank.jit.vectors import padded_width
 from mpirank.linalg import tall
 from mpirank.linalg.products import RingMatrix, exercise_kernels
+from mpirank.linalg.runs import runs_of
 from mpirank.methods.als import ALSSettings, probe
 from mpirank.methods.als.alternation import Alternation, confidences_of
 from mpirank.methods.als.defaults import Resolved, resolve, rounded
 from mpirank.methods.als.folding import solved_users
-from mpirank.methods.als.start import rough_svd
+from mpirank.methods.als.start import first_basis
 from mpirank.methods.trainer import Trainer, two_pairs
 
 _COLLAPSED = 0.9999  # a loss, where vectors of zeros have 1
@@ -32,7 +33,9 @@ def _check_memory(comm: Comm, shape: Shape, factors: int) -> None:
 
 def _typical_value(comm: Comm, pairs: Pairs) -> float:
     """Collective. The geometric mean, rounded so that the rank count cannot show in it."""
-    logs = 0 if pairs.values is None else np.log(pairs.values).sum(dtype=np.float64)
+    logs = sum(
+        np.log(run.values).sum(dtype=np.float64) for _, run in runs_of(pairs) if run.values is not None
+    )
     return rounded(np.exp(comm.total(logs) / comm.total(len(pairs))))
 
 
@@ -53,6 +56,7 @@ class ALSTrainer(Trainer):
         confidences = confidences_of(dataset.pairs, settings.confidence)
         self._loss, self._loss_of_zeros = 0.0, comm.total(float(confidences.sum()))
         self._matrix = RingMatrix(comm, dataset.pairs, confidences, self.item_counts)
+        del confidences  # the matrix has its own, sorted
         self._sides = Alternation(self._matrix, settings)
 
     @staticmethod
@@ -78,7 +82,7 @@ class ALSTrainer(Trainer):
         settings, pairs = self.settings, self.dataset.pairs
         if not self._started:
             self._sides.start_from(
-                rough_svd(self.comm, pairs, self.item_counts, settings.factors, settings.seed)
+                first_basis(self.comm, pairs, self.item_counts, settings.factors, settings.seed)
             )
         while self.done < settings.iterations:
             self._loss = 1 + self._sides.iterate(is_first=self.done == 0) / self._loss_of_zeros
@@ -114,5 +118,5 @@ class ALSTrainer(Trainer):
             self.comm.warn("the vectors explain almost nothing: lower the regularization")
         sides = self._sides.users, self._sides.items
         del self._sides  # frees the solver's arrays before the items are copied
-        users, items = (tall.multiply(side.coordinates, side.frame) for side in sides)
+        users, items = (tall.multiply(side.rows, side.frame, packed=True) for side in sides)
         return self.model_of(users, self._to_shares(items), imbalance=self._matrix.imbalance())

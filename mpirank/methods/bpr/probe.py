@@ -8,8 +8,9 @@ import numpy as np
 from mpirank.comm.base import Comm
 from mpirank.data import Dataset, Share
 from mpirank.data.hashing import random_keys, stream
+from mpirank.linalg.damped import damped
 from mpirank.linalg.products import exercise_kernels
-from mpirank.methods.bpr.start import DAMPING, damped, rough_svd
+from mpirank.methods.bpr.start import DAMPING, rough_factors
 
 _FACTORS, _ITERATIONS = 32, 2
 _MOST_HELD, _FEWEST_HELD, _ONE_IN = 4000, 100, 10  # pairs
@@ -32,12 +33,11 @@ def draws_to_beat_a_like(comm: Comm, dataset: Dataset, seed: int) -> float:
 
     width, item_counts = min(_FACTORS, share.total), dataset.item_totals(comm)
     comm.compile_first(lambda: exercise_kernels(width))
-    entries = damped(pairs, item_counts)
-    entries[held] = 0
-    users, _, items = rough_svd(comm, dataset, entries, item_counts, width, _ITERATIONS, seed)
+    matrix = damped(comm, pairs, item_counts, DAMPING, left_out=held)
+    users, _, items = rough_factors(matrix, share, width, _ITERATIONS, seed)
     items *= (item_counts[share.span, None] ** DAMPING).astype(np.float32)  # gives popularity its say again
 
-    users = users[pairs.offsets.searchsorted(held, side="right") - 1]
+    users = users[pairs.offsets.searchsorted(held, side="right") - 1, :width]
     liked = share.fetch(comm, items, pairs.items[held].astype(np.int64))
     rivals = share.fetch(comm, items, np.arange(0, share.total, -(-share.total // _RIVALS)))
     beaten = (users @ rivals.T >= np.einsum("ij,ij->i", users, liked)[:, None]).sum(axis=1)

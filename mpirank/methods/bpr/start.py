@@ -6,13 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpirank.comm.base import Comm
-from mpirank.data import Dataset, Pairs
+from mpirank.data import Dataset, Share
 from mpirank.data.hashing import random_keys, stream
 from mpirank.data.item_blocks import ItemBlocks
 from mpirank.jit.draws import fill_normal
 from mpirank.jit.vectors import padded, padded_zeros
+from mpirank.linalg import tall
+from mpirank.linalg.damped import damped, rough_svd
 from mpirank.linalg.products import RingMatrix
-from mpirank.linalg.rsvd import Factors, RandomizedSVD
+from mpirank.linalg.rsvd import Factors
 from mpirank.methods.bpr.defaults import Resolved, start_iterations, start_length
 
 RANDOM_LENGTH = 0.3
@@ -38,34 +40,23 @@ def first_vectors(
             fill_random(rows, item_blocks.items_in(block), settings, _ITEMS)
         return users, held
 
-    shape, entries = dataset.shape(comm), damped(dataset.pairs, item_counts)
-    if weights is not None:
-        entries *= weights
-    width, iterations = svd_width(settings, shape.items), start_iterations(shape)
-    users, values, items = rough_svd(comm, dataset, entries, item_counts, width, iterations, settings.seed)
+    shape, share = dataset.shape(comm), dataset.items.share
+    matrix = damped(comm, dataset.pairs, item_counts, DAMPING, weights)
+    users, values, items = rough_factors(
+        matrix, share, settings.factors, start_iterations(shape), settings.seed
+    )
+    del matrix  # frees the sorted pairs before the items are copied
     items *= values.astype(np.float32)
-    for side in users, items:
-        _set_lengths(side, start_length(shape))
-    held = item_blocks.to_blocks(comm, blocks, dataset.items.share, items)
+    for side in users[:, : len(values)], items:
+        tall.set_lengths(side, start_length(shape))
+    held = item_blocks.to_blocks(comm, blocks, share, items)
     return padded(users, settings.factors), padded(held, settings.factors)
 
 
-def rough_svd(
-    comm: Comm,
-    dataset: Dataset,
-    entries: np.ndarray,
-    item_counts: np.ndarray,
-    width: int,
-    iterations: int,
-    seed: int,
-) -> Factors:
-    """Collective. Of the matrix that has an entry for each pair; `v` is this rank's share of the items."""
-    matrix = RingMatrix(comm, dataset.pairs, entries, item_counts)
-    svd = RandomizedSVD(matrix, width, width, seed)
-    for _ in svd.iterate(iterations):
-        pass
-    factors = svd.factors()
-    return factors._replace(v=matrix.item_blocks.to_shares(comm, [comm.rank], dataset.items.share, factors.v))
+def rough_factors(matrix: RingMatrix, share: Share, factors: int, iterations: int, seed: int) -> Factors:
+    """Collective. The user side is padded, and `v` is this rank's share of the items."""
+    comm, found = matrix.comm, rough_svd(matrix, factors, iterations, seed).factors(padded=True)
+    return found._replace(v=matrix.item_blocks.to_shares(comm, [comm.rank], share, found.v))
 
 
 def svd_width(settings: Resolved, items: int) -> int:
@@ -76,20 +67,6 @@ def svd_width(settings: Resolved, items: int) -> int:
 def fill_random(vectors: np.ndarray, indexes: np.ndarray, settings: Resolved, side: int) -> None:
     """A vector depends on the seed and its global index alone."""
     scale = RANDOM_LENGTH / math.sqrt(settings.factors)
-    fill_normal(vectors, settings.factors, random_keys(indexes, stream(settings.seed, side)), scale)
-
-
-def damped(pairs: Pairs, item_counts: np.ndarray) -> np.ndarray:
-    """Undamped, the first factors would all go to the heaviest users and the most popular items."""
-    counts = pairs.counts()
-    of_users, of_items = (
-        np.maximum(side, 1).astype(np.float32) ** -DAMPING for side in (counts, item_counts)
-    )
-    entries = of_users.repeat(counts)
-    entries *= of_items[pairs.items]
-    return entries
-
-
-def _set_lengths(vectors: np.ndarray, length: float) -> None:
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-    vectors *= (length / np.maximum(lengths, 1e-15))[:, None]
+    for run in tall.runs(indexes):
+        keys = random_keys(indexes[run], stream(settings.seed, side))
+        fill_normal(vectors[run], settings.factors, keys, scale)

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from mpirank.comm.base import Comm
-from mpirank.data import Shape
+from mpirank.data import Pairs, Shape
 from mpirank.linalg.rsvd import default_oversample
+from mpirank.linalg.runs import runs_of
 from mpirank.methods.svd import SVDSettings
 
 _MEAN_ENTRY = 4.3
@@ -30,9 +32,9 @@ def resolve(given: SVDSettings, shape: Shape) -> Resolved:
     return replace(Resolved(**given.as_dict()), factors=factors, oversample=oversample)
 
 
-def default_shift(comm: Comm, user_counts: np.ndarray, item_counts: np.ndarray) -> float:
+def default_shift(comm: Comm, pairs: Pairs, item_counts: np.ndarray) -> float:
     """Collective. The shift that brings the mean entry to _MEAN_ENTRY, from this rank's share of the counts."""
-    counts = np.append(user_counts, item_counts)
-    pairs = comm.total(int(user_counts.sum()))
-    mean_pmi = math.log(pairs) - comm.total(float(counts @ np.log(counts))) / pairs
+    sides = chain((run.counts() for _, run in runs_of(pairs)), [item_counts])
+    logs, total = sum(float(counts @ np.log(counts)) for counts in sides), comm.total(len(pairs))
+    mean_pmi = math.log(total) - comm.total(logs) / total
     return float(f"{math.exp(mean_pmi - _MEAN_ENTRY):.2g}")  # rounded, so the rank count cannot show in it

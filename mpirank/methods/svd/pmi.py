@@ -3,8 +3,7 @@
 import numpy as np
 
 from mpirank.data import Pairs
-
-_STEP = 2**12  # users at a time, so that no temporary is as long as the pairs
+from mpirank.linalg.runs import runs_of
 
 
 def pmi(pairs: Pairs, item_totals: np.ndarray, shift: float) -> np.ndarray:
@@ -21,9 +20,8 @@ def item_terms_of(item_totals: np.ndarray, shift: float) -> np.ndarray:
 
 def pmi_from(pairs: Pairs, item_terms: np.ndarray) -> np.ndarray:
     weights = np.empty(len(pairs), np.float32)
-    for start in range(0, pairs.user_count, _STEP):
-        run = pairs.rows(start, min(start + _STEP, pairs.user_count))
-        part, counts = weights[pairs.offsets[start] :][: len(run)], run.counts()
+    for places, run in runs_of(pairs):
+        part, counts = weights[places], run.counts()
         user_totals = counts if run.values is None else np.bincount(run.users(), run.values, run.user_count)
         user_terms = np.log(user_totals, where=counts > 0, out=np.zeros(len(counts))).astype(np.float32)
         np.subtract(item_terms.take(run.items), user_terms.repeat(counts), out=part)

@@ -54,7 +54,7 @@ class SVDTrainer(Trainer):
             comm.warn(f"this data has only {counted(settings.factors, 'factor')}, so the model gets no more")
         if settings.weighting == "pmi" and settings.shift is None:
             item_counts = dataset.item_totals(comm)[dataset.items.share.span]
-            settings.shift = default_shift(comm, dataset.pairs.counts(), item_counts)
+            settings.shift = default_shift(comm, dataset.pairs, item_counts)
         return settings
 
     @staticmethod
