@@ -58,7 +58,7 @@ def injecting(folder, code):
     """The variables with which every Python process of a job runs some code first."""
     (folder / "injected").mkdir()
     (folder / "injected" / "sitecustomize.py").write_text(code)
-    return {"PYTHONPATH": str(folder / "injected")}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder / "injected"), os.getenv("PYTHONPATH")]))}
 
 
 class Job:
