@@ -1,6 +1,6 @@
 """Two ranks on two hosts with a slow link, with and without overlap. Needs root on Linux, `ip` and `tc`.
 
-The hosts are the tests' network namespaces, and each has one core.
+The hosts are the tests' network namespaces, and each has one core. The variable MEGABITS lists the link's rates.
 """
 
 import os
@@ -17,7 +17,6 @@ sys.path.append(str(Path(__file__).parents[2]))
 from tests.cluster.hosts import HOSTS, Hosts
 from tests.jobs import contents
 
-DATA = "Gowalla"
 MEGABITS = [int(rate) for rate in os.environ.get("MEGABITS", "1000 10000").split()]
 _PINNED = "import os; os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[int(os.environ['PMI_RANK'])]])"
 _NO_OVERLAP = "from mpirank.comm.base import Comm; Comm.overlaps = False"
@@ -26,9 +25,7 @@ _PROGRAM = "from mpirank.cli.main import main; main()"
 
 def _compare(bench: Bench, title: str, arguments: list, timed: Callable[[Callable, Path], float]) -> None:
     """`timed` is given a function that runs the command, and the command's output."""
-    table(
-        f"`{title}` on {DATA}, seconds", "Mbit/s", "MB a rank", "no overlap", "overlap", "gain", "same bits"
-    )
+    table(f"{title}, seconds", "Mbit/s", "MB a rank", "no overlap", "overlap", "gain", "same bits")
     suffix, read = (".h5", contents) if arguments[0] == "train" else (".parquet", Path.read_bytes)
     outputs = {overlaps: bench.work / f"overlap-{overlaps}{suffix}" for overlaps in (False, True)}
     with Hosts(bench.work) as hosts:
@@ -49,12 +46,13 @@ def _compare(bench: Bench, title: str, arguments: list, timed: Callable[[Callabl
             row(rate, megabytes, *taken.values(), times(taken[False] / taken[True]), "yes" if same else "NO")
 
 
-def _training(bench: Bench, method: str) -> None:
+def _training(bench: Bench, command: str) -> None:
     def train_seconds(run: Callable, model: Path) -> float:
         run()
         return facts_of(model)["train_seconds"]
 
-    _compare(bench, f"train {method}", ["train", method, bench.prepared(DATA)], train_seconds)
+    arguments = ["train", *command.split(), bench.prepared("Decks")]
+    _compare(bench, f"`train {command}` on Decks", arguments, train_seconds)
 
 
 def svd(bench: Bench) -> None:
@@ -62,17 +60,17 @@ def svd(bench: Bench) -> None:
 
 
 def als(bench: Bench) -> None:
-    _training(bench, "als")
+    _training(bench, "als --iterations 3")
 
 
 def bpr(bench: Bench) -> None:
-    _training(bench, "bpr")
+    _training(bench, "bpr --epochs 1")
 
 
 def recommend(bench: Bench) -> None:
     """Lists for all users from the SVD's model, as a whole process."""
-    bench.train("svd", bench.prepared(DATA))
-    _compare(bench, "recommend", ["recommend", bench.model], lambda run, _: seconds(run))
+    bench.train("svd", bench.prepared("Gowalla"))
+    _compare(bench, "`recommend` on Gowalla", ["recommend", bench.model], lambda run, _: seconds(run))
 
 
 if __name__ == "__main__":
