@@ -15,6 +15,7 @@ from mpirank.jit.compiling import kernel
 from mpirank.jit.vectors import padded
 from mpirank.linalg import tall
 from mpirank.linalg.damped import damped
+from mpirank.linalg.runs import runs_of
 from mpirank.methods.blend import BlendSettings
 from mpirank.methods.trainer import SparseTerm
 from mpirank.query.topk import lengths_of
@@ -143,14 +144,21 @@ def seen_and_columns(
     span, pairs = dataset.items.share.span, tallied(dataset.pairs)
     counts = dataset.item_totals(comm)[span]
     columns = {"counts": counts, POPULARITY: popularity(counts)}
+
+    def item_totals(weights_of: Callable[[Any], np.ndarray]) -> np.ndarray:
+        totals = np.zeros(len(dataset.items))
+        for _, run in runs_of(pairs):
+            np.add.at(totals, run.items, weights_of(run).astype(np.float64))
+        return comm.add_up(totals)[span]
+
+    def trend(clock: Clock, windows: float) -> np.ndarray:
+        return np.log1p(item_totals(lambda run: clock.decayed(run.times, windows)) / 0.3)
+
     if clock and pairs.times is not None:
-        for name, windows in TRENDS.items():
-            columns[name] = np.log1p(
-                dataset.item_totals(comm, clock.decayed(pairs.times, windows))[span] / 0.3
-            )
+        columns |= {name: trend(clock, windows) for name, windows in TRENDS.items()}
     if not repeats:
         return dataset.with_only(()), columns
-    returned = dataset.item_totals(comm, pairs.values_or_ones() > 1)[span]
+    returned = item_totals(lambda run: run.values_or_ones() > 1)
     columns["returns"] = _log_rate(returned, counts)
     kept = pairs if clock else replace(pairs, times=None)
     return replace(dataset.with_only(()), pairs=kept, origin=dataset.origin | {"tallied": True}), columns
@@ -211,4 +219,8 @@ def sparse_term(comm: Comm, model: Model, pairs: Pairs) -> SparseTerm | None:
         _over_lengths(pairs.offsets, pairs.items, strengths, float(model.facts["weights"][GRAPH]), scales)
     if not model.has_repeats:
         return SparseTerm(scales)
-    return SparseTerm(scales, sum(own_gains(comm, model, pairs).values(), np.zeros(len(pairs), np.float32)))
+    own = np.zeros(len(pairs), np.float32)
+    for places, run in runs_of(pairs):  # only the first run communicates, and every rank has one
+        for gains in own_gains(comm, model, run).values():
+            own[places] += gains
+    return SparseTerm(scales, own)

@@ -116,10 +116,17 @@ def _meanwhile(comm: Comm, transfers: Sequence[Callable[[], None]]) -> Iterator[
     if not transfers:
         yield
         return
-    idle = threading.Event()
-    with comm.lent(pause=lambda: idle.wait(_POLL_SECONDS)) as wait_for, ThreadPoolExecutor(1) as thread:
+    under_way, idle = threading.Event(), threading.Event()
+
+    def pause() -> None:
+        under_way.set()
+        idle.wait(_POLL_SECONDS)
+
+    with comm.lent(pause) as wait_for, ThreadPoolExecutor(1) as thread:
         try:
             made = thread.submit(lambda: [transfer() for transfer in transfers])
+            made.add_done_callback(lambda _: under_way.set())
+            under_way.wait()  # or the kernel may keep the core from the new thread for milliseconds
             yield
         finally:
             idle.set()

@@ -11,7 +11,7 @@ _PAIRS_A_RUN = 2**16
 
 
 def runs_of(pairs: Pairs) -> Iterator[tuple[slice, Pairs]]:
-    """Runs of whole rows, each with the places of its pairs."""
+    """At least one run of whole rows, each with the places of its pairs."""
     cuts = pairs.offsets.searchsorted(np.arange(_PAIRS_A_RUN, len(pairs), _PAIRS_A_RUN))
     for start, stop in pairwise([0, *cuts, pairs.user_count]):
         yield slice(pairs.offsets[start], pairs.offsets[stop]), pairs.rows(start, stop)

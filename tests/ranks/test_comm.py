@@ -14,6 +14,7 @@ from mpirank.comm.threads import on_threads
 from mpirank.data.ids import Ids
 from mpirank.data.share import Share
 from mpirank.errors import InputError, MpirankError
+from tests.jobs import wait_for
 from tests.samples import uneven_rows, whole
 
 
@@ -79,14 +80,15 @@ def test_totals_collected_around_the_ring_end_with_their_owner(comm, monkeypatch
     np.testing.assert_array_equal(own, -expected)
 
 
-@on_processes_and_threads
-def test_the_next_block_arrives_while_a_stop_makes_no_call(comm, monkeypatch):
+def test_a_stop_begins_before_the_next_block_is_sent_and_gets_it_without_a_call(comm, folder, monkeypatch):
     monkeypatch.setattr(comm, "_overlaps", True)
-    spare, deadline = np.zeros((10, 7)), time.monotonic() + 30
+    spare, begun = np.zeros((10, 7)), folder / "begun"
+    if comm.rank > 0:
+        wait_for(begun.exists)
     for owner, _ in ring.show(comm, block_of(comm.rank), spare):
-        while comm.size > 1 and owner == comm.rank and (spare != block_of((owner - 1) % comm.size)).any():
-            assert time.monotonic() < deadline
-            time.sleep(0.001)
+        if owner == comm.rank and comm.size > 1:
+            begun.touch()
+            wait_for(lambda: np.array_equal(spare, block_of((comm.rank - 1) % comm.size)))
 
 
 def test_a_failed_stop_leaves_no_thread_in_mpi(comm, monkeypatch):
