@@ -3,6 +3,8 @@
 Undamped, the first factors would all go to the heaviest users and the most popular items.
 """
 
+from itertools import islice
+
 import numpy as np
 
 from mpirank.comm.base import Comm
@@ -36,10 +38,15 @@ def damped(
     return RingMatrix(comm, pairs, entries, item_counts)
 
 
-def rough_svd(matrix: RingMatrix, factors: int, iterations: int, seed: int) -> RandomizedSVD:
-    """Collective. After a few iterations, with no oversampling and no more columns than there are items."""
+def rough_svd(
+    matrix: RingMatrix, factors: int, iterations: int, seed: int, orthonormal: bool = True
+) -> RandomizedSVD:
+    """Collective. After a few iterations, with no oversampling and no more columns than there are items.
+
+    Unless `orthonormal`, the basis is only roughly so, which saves a pass and does not do for `factors`.
+    """
     width = min(factors, matrix.item_count)
     svd = RandomizedSVD(matrix, width, width, seed)
-    for _ in svd.iterate(iterations):
+    for _ in islice(svd.iterate(iterations if orthonormal else None), iterations):
         pass
     return svd
