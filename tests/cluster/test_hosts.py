@@ -41,7 +41,11 @@ def on_hosts(network):
     return [*network.mpiexec(4), PROGRAM]
 
 
-@pytest.mark.parametrize("method", [["bpr", "--epochs", 40], ["svd"], ["als"]], ids=lambda method: method[0])
+@pytest.mark.parametrize(
+    "method",
+    [["bpr", "--epochs", 40], ["svd"], ["als", "--iterations", 3, "--regularization", 3]],
+    ids=lambda method: method[0],
+)
 def test_four_hosts_overlap_and_give_the_bits_of_four_local_ranks(on_hosts, data, tmp_path, method):
     training, env = (
         ["train", *method, data, "--factors", 16, "-o"],
