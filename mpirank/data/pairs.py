@@ -1,7 +1,8 @@
 """Each user's items, as compressed sparse rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -158,6 +159,12 @@ class Pairs:
         first, last = self.offsets[start], self.offsets[stop]
         pairs = self._with(self.offsets[start : stop + 1] - first, lambda column: column[first:last])
         return pairs if self.repeats is None else replace(pairs, repeats=self.repeats.rows(start, stop))
+
+    def runs(self, size: int = 2**16) -> Iterator[tuple[slice, Self]]:
+        """At least one run of whole rows, each with the places of its pairs, for work with bounded temporaries."""
+        cuts = self.offsets.searchsorted(np.arange(size, len(self), size))
+        for start, stop in pairwise([0, *cuts, self.user_count]):
+            yield slice(self.offsets[start], self.offsets[stop]), self.rows(start, stop)
 
     def reshare(self, comm: Comm, old: Share, new: Share) -> Self:
         """Collective. This rank's rows under another share of the users."""

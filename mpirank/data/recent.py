@@ -1,7 +1,6 @@
 """What is popular now, for the users whom a model does not know."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 
@@ -45,8 +44,5 @@ def recent_users(comm: Comm, dataset: Dataset) -> np.ndarray | None:
 
 def _runs(dataset: Dataset) -> Iterator[tuple[int, Pairs, np.ndarray]]:
     """Not collective. At least one bounded run of users: its first pair's place, its pairs and their latest times."""
-    pairs, size = dataset.pairs, max(_PAIRS_A_RUN, len(dataset.items))
-    cuts = pairs.offsets.searchsorted(np.arange(size, len(pairs), size))
-    for start, stop in pairwise([0, *cuts, pairs.user_count]):
-        run = pairs.rows(start, stop)
-        yield int(pairs.offsets[start]), run, lasts_and_counts(run)[0]
+    for places, run in dataset.pairs.runs(max(_PAIRS_A_RUN, len(dataset.items))):
+        yield places.start, run, lasts_and_counts(run)[0]

@@ -27,6 +27,7 @@ from numba.core.runtime import rtsys
 
 from mpirank.jit.cpu import target
 from mpirank.jit.fingerprints import digest, fingerprint
+from mpirank.warming import before_compiling
 
 _SEAL_BYTES = hashlib.sha256().digest_size
 
@@ -83,6 +84,7 @@ class KernelCache(NullCache):
             stored = path.read_bytes()
             if stored[:_SEAL_BYTES] == _seal(path, contents := stored[_SEAL_BYTES:]):
                 return CompileResult._rebuild(context, *pickle.loads(contents))
+        before_compiling()
         _announce()
         return None
 
