@@ -62,7 +62,7 @@ def info(comm: "Comm", file: Path, as_json: bool) -> None:
 
 
 @click.command()
-@file_option("-o --output", "A .csv, .tsv or .parquet file.  [default: CSV on stdout]")
+@file_option("-o --output", "A .csv, .tsv or .parquet file, or a data set (.h5).  [default: CSV on stdout]")
 @common.settings_options(LogRecipe)
 @on_ranks(lambda options: (options["interactions"] or 0) // 20)
 def generate(comm: "Comm", output: Path | None, **recipe: Any) -> None:

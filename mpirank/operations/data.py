@@ -12,6 +12,7 @@ from mpirank.ingest.inputs import is_one_data_set, read_data
 from mpirank.ingest.options import ReadOptions
 from mpirank.operations.inputs import checked_call
 from mpirank.settings import LogRecipe, SplitRule
+from mpirank.storage import hdf5
 from mpirank.storage.exports import save_data
 from mpirank.storage.outputs import all_or_none
 from mpirank.storage.tables import write_table
@@ -57,7 +58,12 @@ def split(
 
 
 def generate(comm: Comm, recipe: LogRecipe, output: Path | None) -> None:
+    """A log, or the data set that `prepare` would make of it."""
     from mpirank.data import generator
+    from mpirank.ingest.assemble.generated import write_generated
 
-    with checked_call(comm, None, [], (output, "table")):
-        write_table(comm, output, generator.generate(comm, recipe))
+    with checked_call(comm, None, [], (output, "data")):
+        if output and output.suffix.lower() in hdf5.SUFFIXES:
+            write_generated(comm, recipe, output)
+        else:
+            write_table(comm, output, generator.generate(comm, recipe))

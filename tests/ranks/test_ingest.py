@@ -4,12 +4,13 @@ import pytest
 
 from mpirank.comm.threads import alone
 from mpirank.errors import InputError
-from mpirank.ingest.assemble import sharing
+from mpirank.ingest.assemble import generated, sharing
 from mpirank.ingest.assemble.logs import read_log
 from mpirank.ingest.formats import text_files
 from mpirank.ingest.options import ReadOptions
 from mpirank.ingest.purpose import Purpose
-from mpirank.operations.data import prepare_file
+from mpirank.operations.data import generate, prepare_file
+from mpirank.settings import LogRecipe
 from mpirank.storage.datasets import load_dataset
 from tests.alone.ingest.reading import contents, joined_shares
 
@@ -58,3 +59,24 @@ def test_a_bad_row_in_the_last_part_is_an_error_on_every_rank(comm, folder, logs
     with pytest.raises(InputError, match=r"a\.csv, line 2501"):
         prepare_file(comm, logs, ReadOptions(), folder / "data.h5")
     assert not (folder / "data.h5").exists()
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        LogRecipe(users=120, items=30, interactions=900),
+        LogRecipe(users=101, items=2000, interactions=700, trends=0.5, repeats=0.4),
+        LogRecipe(users=1, items=1, interactions=1),
+    ],
+    ids=["every item", "repeats and undrawn items", "one pair"],
+)
+def test_a_generated_data_set_is_what_prepare_makes_of_the_log(comm, folder, monkeypatch, recipe):
+    monkeypatch.setattr(generated, "_PAIRS_A_RUN", 100)
+    for name in ("log.csv", "direct.h5"):
+        generate(comm, recipe, folder / name)
+    prepare_file(comm, [folder / "log.csv"], ReadOptions(), folder / "prepared.h5")
+    direct, prepared = (load_dataset(alone(), folder / name) for name in ("direct.h5", "prepared.h5"))
+    assert contents(direct) == contents(prepared)
+    np.testing.assert_equal(direct.pairs.arrays(), prepared.pairs.arrays())
+    for part in ("rules", "counts"):
+        assert direct.origin[part].items() <= prepared.origin[part].items()

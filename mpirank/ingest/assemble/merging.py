@@ -55,9 +55,7 @@ def merge_rows(
             _deal(store, rows, bounds << item_bits)
 
     def merged(run: int, first: int, last: int) -> Pairs:
-        pairs = pairs_of_events(
-            _sorted(joined(list(store.take(run)) or [dict(nothing)]), item_bits, first, last)
-        )
+        pairs = pairs_of_rows(joined(list(store.take(run)) or [dict(nothing)]), item_bits, first, last)
         store.put((pile, "runs"), pairs.arrays())
         return pairs
 
@@ -127,11 +125,11 @@ def _sort(rows: Columns, key_bits: int) -> None:
     packed >>= place_bits
 
 
-def _sorted(rows: Columns, item_bits: int, first_user: int, last_user: int) -> Pairs:
-    """The rows as events."""
+def pairs_of_rows(rows: Columns, item_bits: int, first_user: int, last_user: int) -> Pairs:
+    """Not collective. It uses up the rows, whose "keys" have the user above so many bits of the item."""
     rows["keys"] -= first_user << item_bits
     _sort(rows, (last_user - first_user - 1).bit_length() + item_bits)
     offsets = rows["keys"].searchsorted(np.arange(last_user - first_user + 1) << item_bits)
     items = rows.pop("keys").astype(np.int32)
     items &= (1 << item_bits) - 1
-    return Pairs(offsets, items, rows.get("values"), rows.get("times"))
+    return pairs_of_events(Pairs(offsets, items, rows.get("values"), rows.get("times")))
