@@ -4,10 +4,12 @@ import io
 import math
 import os
 import re
+import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
+from pathlib import Path
 from typing import Any, Self
 
 from mpirank.errors import InputError
@@ -105,3 +107,8 @@ class ReadOptions(Settings):
         if not 2**16 <= count < math.inf:
             raise InputError(f"--memory-limit must be a size such as 500MB or 4GB, not {self.memory_limit!r}")
         return int(count)
+
+
+def scratch_folder(options: ReadOptions, output: Path | None) -> Path:
+    """Where to spill."""
+    return Path(options.scratch or (output.resolve().parent if output else tempfile.gettempdir()))

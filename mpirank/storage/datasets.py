@@ -14,6 +14,7 @@ from mpirank.comm.memory import check_memory
 from mpirank.data import Dataset, Ids, Pairs, Share
 from mpirank.data.dataset import DISLIKES
 from mpirank.data.pairs import COLUMNS
+from mpirank.data.share import batches
 from mpirank.storage import hdf5
 from mpirank.storage.reader import Reader, as_damage, damaged, reading
 
@@ -48,10 +49,31 @@ class DatasetStream:
         return Pairs(**arrays, repeats=self.no_pairs(False) if repeats else None)
 
     def in_memory(self) -> Dataset:
-        """Not collective. Of a stream that has one run at most."""
-        (pairs,) = list(self.runs()) or [self.no_pairs()]
+        """Not collective. A single run is taken as it is."""
+        pairs = self._joined()
         aside = {name: part.in_memory() for name, part in self.aside.items()}
         return Dataset(self.users, self.items, pairs, self.origin, aside)
+
+    def _joined(self) -> Pairs:
+        users, whole, first = len(self.users.local), {}, 0
+        for run in self.runs():
+            if run.user_count == users:
+                whole = run.arrays()
+                continue
+            for name, part in run.arrays().items() if run.user_count else ():
+                group, column = name.split("/")  # a group's offsets come first
+                if not first:
+                    whole[name] = np.empty(
+                        users + 1 if column == "offsets" else self.sizes[group], part.dtype
+                    )
+                    whole[f"{group}/offsets"][0] = 0
+                start = whole[f"{group}/offsets"][first]
+                if column == "offsets":
+                    np.add(part[1:], start, out=whole[name][first + 1 : first + len(part)])
+                else:
+                    whole[name][start : start + len(part)] = part
+            first += run.user_count
+        return Pairs.of_arrays(whole) if whole else self.no_pairs()
 
 
 def sizes_of(runs: Iterable[Pairs]) -> dict[str, int]:
@@ -74,13 +96,13 @@ def write_file(
 ) -> None:
     """Collective. Write a data set, and further arrays of which each rank has a run of rows."""
     streams = {"": stream} | {f"{name}/": part for name, part in stream.aside.items()}
-    whole, id_kinds, groups = dict(arrays or {}), {}, {}
+    whole, id_kinds, groups, shifts = dict(arrays or {}), {}, {}, {}
     shapes: dict[str, Any] = {}
     for prefix, part in streams.items():
         for side, ids in (f"{prefix}users", part.users), (f"{prefix}items", part.items):
             offsets, utf8 = text_buffers(ids.local)
             whole[f"{side}/id_bytes"] = utf8[offsets[0] : offsets[-1]]
-            offsets = offsets - offsets[0] + Share.of(comm, int(offsets[-1] - offsets[0])).start
+            shifts[f"{side}/id_offsets"] = Share.of(comm, int(offsets[-1] - offsets[0])).start - offsets[0]
             whole[f"{side}/id_offsets"] = offsets[comm.rank > 0 :]
             id_kinds[side] = {"numeric": ids.numeric, "integer": ids.integer}
         shares = {group: Share.of(comm, size) for group, size in part.sizes.items()}
@@ -97,7 +119,11 @@ def write_file(
     about = {"ids": id_kinds, "origin": stream.origin, **(metadata or {})}
     with hdf5.create(comm, path, kind, about, shapes) as write:
         for name, rows in whole.items():
-            write(name, shares[name].start, rows)
+            if name in shifts:  # a little at a time, so that there is no second copy
+                for start, stop in batches(comm, len(rows), 1):
+                    write(name, shares[name].start + start, rows[start:stop] + shifts[name])
+            else:
+                write(name, shares[name].start, rows)
         for prefix, part in streams.items():
             _write_runs(comm, write, prefix, part, groups[prefix])
 

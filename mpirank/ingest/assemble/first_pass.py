@@ -14,6 +14,7 @@ from mpirank.data import Dataset
 from mpirank.errors import InputError, NothingLeft
 from mpirank.ingest.assemble.earlier import LAYOUT, ROLES, SPELLING, Earlier
 from mpirank.ingest.assemble.marks import check_no_copies, held_by, marks_of, new_logs
+from mpirank.ingest.assemble.met_ids import MetIds
 from mpirank.ingest.assemble.numbering import spell_as_earlier
 from mpirank.ingest.assemble.prepared import Prepared
 from mpirank.ingest.assemble.roles import agree, choose, with_events_found
@@ -113,8 +114,8 @@ class FirstPass:
         self.rules = self._columns_read()
         bar = self._first_bar()
         users, items = (
-            Vocabulary("user", expected_rows, self._rule("missing_id")),
-            Vocabulary("item", expected_rows),
+            MetIds(self._store, Vocabulary("user", expected_rows, self._rule("missing_id"))),
+            MetIds(self._store, Vocabulary("item", expected_rows)),
         )
         self.reader = reader = RowReader(self._store, users, items, bar)
         reader.has_values = bool(sets or self.rules["value"] or self.rules["event"])
@@ -125,12 +126,14 @@ class FirstPass:
                 with comm.together():
                     reader.read(frame, Part(), stored, ReadOptions())
             if one is sets[0]:
-                reader.start_adding()
+                with comm.together():
+                    reader.start_adding()
         with comm.together():
             for (table, part), choice in zip(_with_progress(comm, parts), own, strict=True):
                 reader.read(table, part, self._roles(choice.columns), choice.options)
-        for vocabulary in (users, items) if sets else ():
-            spell_as_earlier(comm, vocabulary)
+            reader.close_volume()
+        for met in (users, items) if sets else ():
+            spell_as_earlier(comm, met)
         self._settle_bar(bar)
         self._settle_times(needs_times)
         self._tell_kinds()

@@ -12,6 +12,7 @@ from mpirank.data import Ids
 from mpirank.data.spellings import plainer
 from mpirank.ingest.assemble.numbering import Numbering
 from mpirank.ingest.assemble.roles import Choice
+from mpirank.ingest.cells.arrays import flags
 from mpirank.ingest.formats.columns import WIDE_CURE, looks_like_time
 
 _SAMPLE, _ODD_IDS_TRIED = 50, 10_000
@@ -102,8 +103,9 @@ def point_out_odd_ids(comm: Comm, numberings: dict[str, Numbering]) -> None:
     for role, numbering in numberings.items():
         if not (ids := numbering.ids).numeric:
             # By Arrow, since `Ids.find` would load numba, which takes longer than a small log does.
-            odd = ids.local.filter(pc.or_(pc.ends_with(ids.local, ".0"), pc.starts_with(ids.local, "0")))
-            some = take(odd, np.arange(0, len(odd), len(odd) // _ODD_IDS_TRIED + 1))
+            odd = flags(pc.or_(pc.ends_with(ids.local, ".0"), pc.starts_with(ids.local, "0")))
+            step = np.count_nonzero(odd) // _ODD_IDS_TRIED + 1
+            some = take(ids.local, np.flatnonzero(odd[::step]) * step)
             places, spellings = plainer(some)
             some, plain = (pa.concat_arrays(comm.allgather(own)) for own in (take(some, places), spellings))
             twins = ids.local.filter(pc.is_in(ids.local, plain))[:1].to_pylist() if len(plain) else []

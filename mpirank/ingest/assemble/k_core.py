@@ -6,13 +6,18 @@ from itertools import count
 
 import numpy as np
 
+from mpirank.arrow import take
 from mpirank.comm.base import Comm
-from mpirank.data import Pairs, offsets_of
+from mpirank.data import Ids, Pairs, Share, offsets_of
+from mpirank.ingest.assemble.growing import GrowingTexts
+from mpirank.ingest.assemble.spill import SpillStore
 from mpirank.storage.datasets import DatasetStream, sizes_of
+
+_STEP_IDS = 2**16
 
 
 def core_of(
-    comm: Comm, stream: DatasetStream, user_least: int, item_least: int, keeps_users: bool
+    comm: Comm, store: SpillStore, stream: DatasetStream, user_least: int, item_least: int, keeps_users: bool
 ) -> list[DatasetStream]:
     """Collective. The core, and the pairs outside it. With `keeps_users` the core has a row for every user."""
     users, items = _find_core(comm, stream, user_least, item_least)
@@ -39,8 +44,8 @@ def core_of(
         indexes = np.cumsum(used, dtype=np.int32) - 1
         return replace(
             stream,
-            users=stream.users.keep(comm, np.concatenate(active)),
-            items=stream.items.keep(comm, used[stream.items.share.span]),
+            users=_kept(comm, store, stream.users, np.concatenate(active)),
+            items=_kept(comm, store, stream.items, used[stream.items.share.span]),
             sizes=sizes,
             runs=lambda: (
                 run.compacted(mask, indexes) for run, mask in zip(runs_of(inside), active[1:], strict=True)
@@ -48,6 +53,16 @@ def core_of(
         )
 
     return [part(inside=True), part(inside=False)]
+
+
+def _kept(comm: Comm, store: SpillStore, ids: Ids, kept: np.ndarray) -> Ids:
+    """Collective. As `Ids.keep`, in bounded memory."""
+    texts = GrowingTexts(store)
+    with comm.together():
+        for first in range(0, len(kept), _STEP_IDS):
+            texts.append(take(ids.local, first + np.flatnonzero(kept[first : first + _STEP_IDS])))
+        local = texts.whole()
+    return replace(ids, local=local, share=Share.of(comm, len(local)))
 
 
 def _find_core(

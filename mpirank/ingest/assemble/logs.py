@@ -1,4 +1,4 @@
-"""From a log to a data set: in memory, or into a file under a limit on memory."""
+"""From a log to a data set: in memory, or into a file. Either way the work keeps to a limit on memory."""
 
 import math
 from contextlib import closing
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mpirank.comm.base import Comm
+from mpirank.comm.memory import _room_for_a_rank
 from mpirank.data import Dataset, Shape
 from mpirank.data.dataset import DISLIKES, OUTSIDE_CORE
 from mpirank.errors import NothingLeft
@@ -17,54 +18,59 @@ from mpirank.ingest.assemble.merging import merge_rows
 from mpirank.ingest.assemble.numbering import number
 from mpirank.ingest.assemble.rows import LIKES
 from mpirank.ingest.assemble.spill import SpillStore
-from mpirank.ingest.options import ReadOptions
+from mpirank.ingest.inputs import is_path, sources_in
+from mpirank.ingest.options import ReadOptions, scratch_folder
 from mpirank.ingest.purpose import Purpose
 from mpirank.storage.datasets import DatasetStream, write_file
 from mpirank.wording import counted
 
-_STORE_SHARE = 0.25  # of the memory limit
 _LIMIT_BYTES_A_ROW = 256  # of the memory limit, for each row that is sorted at once
+_LEAST_LIMIT = 2**28  # that follows from the free memory
 
 
 def read_log(comm: Comm, source: Any, options: ReadOptions, purpose: Purpose) -> Dataset:
     """Collective. The log as a data set, split among the ranks as it would be after loading.
 
     `source` is one or a list of these: paths, patterns and folders, the same on every rank; data sets; and
-    this rank's own tables of rows, or None.
+    this rank's own tables of rows, or None. On the way a large log spills to disk, as for `write_log`.
     """
-    with closing(SpillStore(math.inf, None)) as store:
-        dataset = _read(comm, source, options, purpose, store, None).in_memory()
+    limit = options.memory_bytes() if options.memory_limit else math.inf
+    if comm.any(any(map(is_path, sources_in(source))) and not options.memory_limit):
+        limit = min(limit, max(_room_for_a_rank(comm), _LEAST_LIMIT))
+    with closing(SpillStore(limit, scratch_folder(options, None))) as store:
+        stream = _read(comm, source, options, purpose, store, to_be_joined=True)
+        with comm.together():
+            dataset = stream.in_memory()
     return dataset.rebalance(comm)
 
 
 def write_log(comm: Comm, source: Any, options: ReadOptions, output: Path) -> None:
     """Collective. Write the log as a data set. What does not fit in memory spills to disk."""
-    limit = options.memory_bytes()
-    with closing(SpillStore(limit * _STORE_SHARE, Path(options.scratch or output.resolve().parent))) as store:
-        write_file(comm, output, _read(comm, source, options, Purpose("if any"), store, limit))
+    with closing(SpillStore(options.memory_bytes(), scratch_folder(options, output))) as store:
+        write_file(comm, output, _read(comm, source, options, Purpose("if any"), store, to_be_joined=False))
     spilled = comm.total(store.spilled_bytes)
     comm.say(f"wrote {output}" + f", after spilling {spilled / 2**20:,.0f} MB to disk" * (spilled > 0))
 
 
 def _read(
-    comm: Comm, source: Any, options: ReadOptions, purpose: Purpose, store: SpillStore, limit: int | None
+    comm: Comm, source: Any, options: ReadOptions, purpose: Purpose, store: SpillStore, to_be_joined: bool
 ) -> DatasetStream:
     """Collective."""
     read = FirstPass(comm, source, options, purpose, store)
     counts, rules, has_values = read.counts, read.rules, read.reader.has_values
     piles = [LIKES] + [DISLIKES] * bool(counts[DISLIKES])
     users, items = number(comm, read.reader.users, piles), number(comm, read.reader.items, piles)
-    del read.reader
+    read.reader.users.forget(piles)
+    read.reader.items.forget(piles)
     for choice in read.choices[:1]:
         check_guesses(comm, choice, {"user": users[LIKES], "item": items[LIKES]})
     if purpose.like is None:
         point_out_odd_ids(comm, {"user": users[LIKES], "item": items[LIKES]})
 
     def merged(pile: str) -> DatasetStream:
-        # Short runs reuse memory; many are slow to deal.
-        at_once = (
-            min(limit // _LIMIT_BYTES_A_ROW, max(2**20, counts[pile] // comm.size // 16)) if limit else 2**62
-        )
+        at_once, rows = int(min(store.limit / _LIMIT_BYTES_A_ROW, 2**62)), counts[pile] // comm.size
+        if not to_be_joined or rows > at_once:  # else one run saves dealing and joining
+            at_once = min(at_once, max(2**20, rows // 16))  # short runs reuse memory; many are slow to deal
         return merge_rows(
             comm, store, pile, users.pop(pile), items.pop(pile), has_values, read.microseconds, at_once
         )
@@ -72,7 +78,7 @@ def _read(
     likes, aside = merged(LIKES), {pile: merged(pile) for pile in piles[1:]}
     counts["merged"], counts[OUTSIDE_CORE] = counts[LIKES] - comm.total(likes.sizes["pairs"]), 0
     if (least := (rules["min_user_count"], rules["min_item_count"])) != (1, 1):
-        likes, outside = core_of(comm, likes, *least, purpose.keeps_users)
+        likes, outside = core_of(comm, store, likes, *least, purpose.keeps_users)
         counts[OUTSIDE_CORE] = comm.total(outside.sizes["pairs"])
         aside |= {OUTSIDE_CORE: outside} if counts[OUTSIDE_CORE] else {}
     counts["pairs"] = comm.total(likes.sizes["pairs"])

@@ -6,8 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from mpirank.comm.base import Comm
-from mpirank.comm.route import Route
-from mpirank.data import Pairs, offsets_of
+from mpirank.data import Pairs, Share, offsets_of
 from mpirank.data.events import pairs_of_events
 from mpirank.ingest.assemble.numbering import Numbering
 from mpirank.ingest.assemble.spill import SpillStore
@@ -31,28 +30,34 @@ def merge_rows(
     """Collective. Turn a pile of rows into runs of this rank's users, which stay in the store."""
     # A row's key is its user above its item, in few bits, which leaves room to sort the row's place with it.
     item_bits, share = len(items.ids).bit_length(), users.ids.share
-    user_keys = users.indexes.astype(np.int64) << item_bits
+    own_starts = share.start + _run_starts(users.row_counts, rows_at_once)
+    starts, runs = np.concatenate(comm.allgather(own_starts)), Share.of(comm, len(own_starts))
+    is_dealt = comm.size > 1 or runs.total > 1
     nothing: Columns = {"keys": np.zeros(0, np.int64)}
     nothing |= {"values": np.zeros(0, np.float32)} if has_values else {}
     nothing |= {"times": np.zeros(0, np.int64)} if microseconds else {}
+    no_runs = {"runs": np.zeros(0, np.min_scalar_type(runs.total))} if is_dealt else {}
 
-    def keyed(rows: Columns) -> Columns:
-        rows["keys"] = user_keys[rows["users"]]
-        rows["keys"] |= items.indexes[rows["items"]]
-        rows |= {"times": microseconds(rows)} if microseconds else {}
-        return {name: rows[name] for name in nothing}
+    def keyed() -> Iterator[Columns]:
+        for volume in range(len(users.volumes)):
+            user_keys, item_indexes = users.indexes_of_volume(volume), items.indexes_of_volume(volume)
+            if is_dealt:
+                run_of_user = starts[1:].searchsorted(user_keys, side="right").astype(no_runs["runs"].dtype)
+            user_keys = user_keys.astype(np.int64) << item_bits
+            for rows in store.take((pile, volume)):
+                rows["keys"] = user_keys.take(codes := rows["users"].astype(np.intp))
+                rows["keys"] |= item_indexes.take(rows["items"])
+                rows |= {"times": microseconds(rows)} if microseconds else {}
+                rows |= {"runs": run_of_user.take(codes)} if is_dealt else {}
+                yield {name: rows[name] for name in nothing | no_runs}
 
-    run_of_user = (np.cumsum(users.row_counts) - users.row_counts) // rows_at_once
-    bounds = share.start + np.append(np.unique(run_of_user, return_index=True)[1], share.count)
-    steps = map(keyed, store.take(pile))
-    if comm.size > 1 or len(bounds) > 2:
-        steps = _gathered(steps, min(rows_at_once // 2, _STEP_ROWS))  # type: ignore[assignment]
-    for rows in comm.in_step(steps, nothing):
-        if comm.size > 1:
-            route = Route(comm, _bins(rows["keys"], share.bounds << item_bits))
-            rows = {name: route.send(column) for name, column in rows.items()}
-        with comm.together():
-            _deal(store, rows, bounds << item_bits)
+    if is_dealt:
+        for rows in comm.in_step(_gathered(keyed(), min(rows_at_once // 2, _STEP_ROWS)), nothing | no_runs):
+            _deal(comm, store, dict(rows), runs)
+    else:
+        for rows in keyed():
+            store.put(0, rows)
+    bounds = np.append(own_starts, share.stop)
 
     def merged(run: int, first: int, last: int) -> Pairs:
         pairs = pairs_of_rows(joined(list(store.take(run)) or [dict(nothing)]), item_bits, first, last)
@@ -79,26 +84,48 @@ def _gathered(parts: Iterator[Columns], rows: int) -> Iterator[Columns]:
         yield joined(waiting)
 
 
-def _bins(keys: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """Between which two bounds each key lies."""
-    if len(bounds) > 32:
-        return (bounds[1:].searchsorted(keys, side="right")).astype(np.min_scalar_type(len(bounds)))
-    bins = np.zeros(len(keys), np.uint8)
-    for bound in bounds[1:-1]:  # for a few bounds, far faster than a search that the CPU cannot predict
-        bins += keys >= bound
-    return bins
+def _run_starts(row_counts: np.ndarray, rows_at_once: int) -> np.ndarray:
+    """The users that begin runs of about so many rows."""
+    starts, rows_before, last_run = [np.zeros(0, np.int64)], 0, -1
+    for first in range(0, len(row_counts), _STEP_ROWS):
+        before = rows_before + offsets_of(row_counts[first : first + _STEP_ROWS])
+        runs = before[:-1] // rows_at_once
+        starts.append(first + np.flatnonzero(np.diff(runs, prepend=last_run)))
+        rows_before, last_run = before[-1], runs[-1]
+    return np.concatenate(starts)
 
 
-def _deal(store: SpillStore, rows: Columns, bounds: np.ndarray) -> None:
-    """Put each row on the pile of its run."""
-    if len(bounds) == 2:
-        store.put(0, dict(rows))
-        return
-    runs = _bins(rows["keys"], bounds)
-    order = runs.argsort(kind="stable")
-    for run, (start, stop) in enumerate(pairwise(offsets_of(np.bincount(runs)))):
-        if stop > start:
-            store.put(run, {name: column.take(order[start:stop]) for name, column in rows.items()})
+def _deal(comm: Comm, store: SpillStore, rows: Columns, runs: Share) -> None:
+    """Collective. Put each row on the pile of its run, on the rank that has that run. One sort serves for both."""
+    order = rows["runs"].argsort(kind="stable")
+    offsets = offsets_of(np.bincount(rows.pop("runs"), minlength=runs.total))
+    cuts = [offsets[first : last + 1] for first, last in pairwise(runs.bounds)]
+    coming = comm.alltoall([theirs - theirs[0] for theirs in cuts])
+    others = [rank for rank in range(comm.size) if rank != comm.rank]
+
+    def taken(start: int, stop: int) -> Columns:
+        return {name: column.take(order[start:stop]) for name, column in rows.items()}
+
+    sent = {rank: taken(cuts[rank][0], cuts[rank][-1]) for rank in others if cuts[rank][-1] > cuts[rank][0]}
+    arrived = {
+        rank: {name: np.empty(coming[rank][-1], column.dtype) for name, column in rows.items()}
+        for rank in others
+        if coming[rank][-1]
+    }
+    comm.exchange(
+        *(
+            [(rank, column) for rank, part in parts.items() for column in part.values()]
+            for parts in (sent, arrived)
+        )
+    )
+    with comm.together():
+        for run in np.flatnonzero(np.diff(sum(coming))).tolist():
+            parts = [taken(*cuts[comm.rank][run : run + 2])]
+            for rank, part in arrived.items():
+                parts.append(
+                    {name: column[slice(*coming[rank][run : run + 2])] for name, column in part.items()}
+                )
+            store.put(run, joined(parts))
 
 
 def _sort(rows: Columns, key_bits: int) -> None:

@@ -13,19 +13,20 @@ import pyarrow as pa
 from mpirank.arrow import take
 from mpirank.data.dataset import DISLIKES
 from mpirank.errors import InputError
+from mpirank.ingest.assemble.met_ids import MetIds
 from mpirank.ingest.assemble.numbering import ADDED, EARLIER
 from mpirank.ingest.assemble.spill import SpillStore
 from mpirank.ingest.cells.arrays import BadCell, Columns, is_text
 from mpirank.ingest.cells.kinds import read_kinds
 from mpirank.ingest.cells.times import Evidence, read_times
 from mpirank.ingest.cells.values import read_numbers
-from mpirank.ingest.cells.vocabulary import Vocabulary
 from mpirank.ingest.formats.tables import Part, Table
 from mpirank.ingest.options import ReadOptions
 
 T = TypeVar("T")
 
-LIKES, _UNSORTED = "likes", "unsorted"  # piles in the store, like DISLIKES
+LIKES, _UNSORTED = "likes", "unsorted"  # like DISLIKES, piles in the store for each volume of ids
+_VOCABULARY_SHARE = 1 / 3  # of the memory limit, for the users and the items together
 _VALUE_CURE = "mend it, or choose another column with --value, or pass `--value none`"
 _BATCHES_AHEAD = 4
 _MAX_VALUE = 1e30  # so that sums fit in float32
@@ -49,7 +50,7 @@ class Bar:
 class RowReader:
     """Nothing here is collective. With `bar` None, the rows wait until `sort_rows` brings one."""
 
-    def __init__(self, store: SpillStore, users: Vocabulary, items: Vocabulary, bar: Bar | None) -> None:
+    def __init__(self, store: SpillStore, users: MetIds, items: MetIds, bar: Bar | None) -> None:
         self._store, self.users, self.items, self._bar = store, users, items, bar
         self.counts = Counter(
             dict.fromkeys(("rows", "no_user", "no_item", "no_value", "zero", LIKES, DISLIKES), 0)
@@ -62,36 +63,44 @@ class RowReader:
 
     def start_adding(self) -> None:
         """The ids so far are a data set's, and the rows to come are added to it."""
-        for vocabulary in self.users, self.items:
-            vocabulary.count_rows(EARLIER, np.arange(len(vocabulary.texts())))
+        self.users.count_each_once(EARLIER)
+        self.items.count_each_once(EARLIER)
         self.is_adding = True
+
+    def close_volume(self) -> None:
+        """It must also be called after the last row."""
+        self.users.close_volume()
+        self.items.close_volume()
 
     def read(self, table: Table, part: Part, roles: dict[str, int], options: ReadOptions) -> None:
         """Put a part's rows in the store. `roles` gives the columns, with the user and the item first."""
         columns, rows_before = list(dict.fromkeys(roles.values())), 0
-        self.users.refuses_line_breaks = self.items.refuses_line_breaks = table.has_quoting
+        users, items = self.users.vocabulary, self.items.vocabulary
+        users.refuses_line_breaks = items.refuses_line_breaks = table.has_quoting
         batches = table.batches(columns, part)
         with closing(batches), ThreadPoolExecutor(1) as parser, ThreadPoolExecutor(1) as coder:  # type: ignore[type-var]
             helper = coder if part.threads > 1 else None
             for batch in _ahead(batches, parser) if helper else batches:
                 cells = dict(zip(columns, batch, strict=True))
+                if users.nbytes + items.nbytes > self._store.limit * _VOCABULARY_SHARE:
+                    self.close_volume()
                 if len(batch[0]):
                     self._read_batch(_Batch(table, part, rows_before, cells, roles, options), helper)
                 rows_before += len(batch[0])
 
     def _read_batch(self, batch: "_Batch", helper: Executor | None) -> None:
+        users, items, volume = self.users.vocabulary, self.items.vocabulary, len(self.users.volumes)
         try:
-            items = helper.submit(self.items.codes, batch["item"]) if helper else None
-            rows = {"users": self.users.codes(batch["user"])}
-            rows["items"] = items.result() if items else self.items.codes(batch["item"])
+            coded = helper.submit(items.codes, batch["item"]) if helper else None
+            rows = {"users": users.codes(batch["user"])}
+            rows["items"] = coded.result() if coded else items.codes(batch["item"])
             self.counts["rows"] += len(rows["users"])
-            rows = self._drop(batch, rows, self.users.blank(rows["users"]), "no_user")
-            rows = self._drop(batch, rows, self.items.blank(rows["items"]), "no_item")
+            rows = self._drop(batch, rows, users.blank(rows["users"]), "no_user")
+            rows = self._drop(batch, rows, items.blank(rows["items"]), "no_item")
             if self.is_adding:
-                self.users.count_rows(ADDED, rows["users"])
-                self.items.count_rows(ADDED, rows["items"])
+                self._count(ADDED, volume, rows)
             if self.keeps_users:
-                self.users.count_rows(LIKES, rows["users"])
+                self.users.count_rows(LIKES, volume, rows["users"])
             if self.has_values and len(rows["users"]):
                 rows = self._read_values(batch, rows)
         except BadCell as bad:
@@ -99,9 +108,13 @@ class RowReader:
         if len(rows["users"]):
             rows |= self._read_times(batch)
             if self._bar:
-                self._sort(rows, self._bar)
+                self._sort(rows, volume, self._bar)
             else:
-                self._store.put(_UNSORTED, rows)
+                self._store.put((_UNSORTED, volume), rows)
+
+    def _count(self, pile: str, volume: int, rows: Columns) -> None:
+        self.users.count_rows(pile, volume, rows["users"])
+        self.items.count_rows(pile, volume, rows["items"])
 
     def _drop(self, batch: "_Batch", rows: Columns, dropped: np.ndarray, reason: str) -> Columns:
         if not dropped.any():
@@ -132,10 +145,11 @@ class RowReader:
         return self._drop(batch, rows, values == 0, "zero") if self._bar and not self._bar.least else rows
 
     def sort_rows(self, bar: Bar) -> None:
-        for rows in self._store.take(_UNSORTED):
-            self._sort(rows, bar)
+        for volume in range(len(self.users.volumes)):
+            for rows in self._store.take((_UNSORTED, volume)):
+                self._sort(rows, volume, bar)
 
-    def _sort(self, rows: Columns, bar: Bar) -> None:
+    def _sort(self, rows: Columns, volume: int, bar: Bar) -> None:
         piles = {LIKES: rows}
         if (values := rows.get("values")) is not None and not (
             liked := values >= max(bar.least, _TINIEST)
@@ -152,9 +166,8 @@ class RowReader:
         for pile, own in piles.items():
             if len(own["users"]):
                 self.counts[pile] += len(own["users"])
-                self.users.count_rows(pile, own["users"])
-                self.items.count_rows(pile, own["items"])
-                self._store.put(pile, own)
+                self._count(pile, volume, own)
+                self._store.put((pile, volume), own)
 
     def _read_times(self, batch: "_Batch") -> Columns:
         if "time" not in batch.roles or self.evidence.problem:

@@ -1,12 +1,12 @@
 """A store of arrays that keeps them in memory up to a limit, and spills the rest to disk."""
 
+import mmap
 import os
 import tempfile
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator
-from contextlib import suppress
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -14,16 +14,68 @@ from mpirank.errors import MpirankError
 from mpirank.ingest.cells.arrays import Columns
 
 _Spilled = list[tuple[str, np.dtype, int]]  # the names, types and lengths of arrays that follow one another
+_STORE_SHARE = 1 / 4  # of the memory limit
+
+
+class ScratchFile:
+    """It has no name, so it is gone however the process ends."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.size = folder, 0
+        with self._naming_failures():
+            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+
+    @contextmanager
+    def _naming_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno else error
+            cure = "name a folder with room for it with --scratch"
+            raise MpirankError(f"cannot spill to {self._folder}: {reason}; {cure}") from None
+
+    def append(self, arrays: Iterable[np.ndarray]) -> None:
+        with self._naming_failures():
+            self._file.seek(self.size)
+            self._file.writelines(np.ascontiguousarray(array).data for array in arrays)
+            self._file.flush()
+        self.size = self._file.tell()
+
+    def read(self, offset: int, layout: _Spilled) -> Columns:
+        self._file.seek(offset)
+        arrays = {name: np.empty(length, dtype) for name, dtype, length in layout}
+        for array in arrays.values():
+            self._file.readinto(array.data)
+        return arrays
+
+    def mapped(self, dtype: np.dtype) -> np.ndarray:
+        """All of it, as an array that the system may page out, and that outlasts `close`."""
+        with self._naming_failures():
+            # Writable, since numpy copies a read-only array for `argmax`.
+            return np.frombuffer(mmap.mmap(self._file.fileno(), self.size), dtype)
+
+    def close(self) -> None:
+        with suppress(OSError):  # on a full disk, closing tries the failed write again
+            self._file.close()
 
 
 class SpillStore:
-    """Piles of arrays. The spill file has no name, so it is gone however the process ends."""
+    """Piles of arrays, which take a share of a rank's `limit` on memory, in bytes."""
 
-    def __init__(self, memory_bytes: float, folder: Path | None) -> None:
-        self._room, self._folder = memory_bytes, folder
+    def __init__(self, limit: float, folder: Path) -> None:
+        self.limit, self._room, self._folder = limit, limit * _STORE_SHARE, folder
         self._piles: dict[Hashable, deque[Columns | tuple[int, _Spilled]]] = defaultdict(deque)
-        self._file: IO[bytes] | None = None
-        self.spilled_bytes = 0
+        self._files: list[ScratchFile] = []
+        self._spill: ScratchFile | None = None
+
+    @property
+    def spilled_bytes(self) -> int:
+        return sum(file.size for file in self._files)
+
+    def new_file(self) -> ScratchFile:
+        """It closes with the store."""
+        self._files.append(ScratchFile(self._folder))
+        return self._files[-1]
 
     def put(self, pile: Hashable, arrays: Columns) -> None:
         size = sum(array.nbytes for array in arrays.values())
@@ -31,17 +83,10 @@ class SpillStore:
             self._room -= size
             self._piles[pile].append(arrays)
             return
-        try:
-            self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-            self._file.seek(self.spilled_bytes)
-            self._file.writelines(np.ascontiguousarray(array).data for array in arrays.values())
-            self._file.flush()
-        except OSError as error:
-            reason = os.strerror(error.errno) if error.errno else error
-            raise MpirankError(f"cannot spill to {self._folder}: {reason}") from None
+        self._spill = self._spill or self.new_file()
         layout = [(name, array.dtype, len(array)) for name, array in arrays.items()]
-        self._piles[pile].append((self.spilled_bytes, layout))
-        self.spilled_bytes += size
+        self._piles[pile].append((self._spill.size, layout))
+        self._spill.append(arrays.values())
 
     def look(self, pile: Hashable) -> Iterator[Columns]:
         """A pile's arrays in the order in which they were put."""
@@ -52,20 +97,23 @@ class SpillStore:
         """Like `look`, but the store lets go of them."""
         entries = self._piles.pop(pile, deque())
         while entries:
-            entry = entries.popleft()
-            if isinstance(entry, dict):
-                self._room += sum(array.nbytes for array in entry.values())
+            entry = self._released(entries.popleft())
             yield entry if isinstance(entry, dict) else self._read(*entry)
 
+    def drop(self, pile: Hashable) -> None:
+        for entry in self._piles.pop(pile, ()):
+            self._released(entry)
+
+    def _released(self, entry: Columns | tuple[int, _Spilled]) -> Columns | tuple[int, _Spilled]:
+        if isinstance(entry, dict):
+            self._room += sum(array.nbytes for array in entry.values())
+        return entry
+
     def _read(self, offset: int, layout: _Spilled) -> Columns:
-        assert self._file
-        self._file.seek(offset)
-        arrays = {name: np.empty(length, dtype) for name, dtype, length in layout}
-        for array in arrays.values():
-            self._file.readinto(array.data)  # type: ignore[attr-defined]
-        return arrays
+        assert self._spill
+        return self._spill.read(offset, layout)
 
     def close(self) -> None:
-        if self._file:
-            with suppress(OSError):  # on a full disk, closing tries the failed write again
-                self._file.close()
+        self._piles.clear()
+        for file in self._files:
+            file.close()

@@ -78,14 +78,15 @@ def _look_up(
 class TextTable:
     """Numbers texts from 0, in the order in which they first come."""
 
-    def __init__(self, known: pa.LargeStringArray, room: int) -> None:
+    def __init__(self, known: list[pa.LargeStringArray], room: int) -> None:
         """Start with some different texts, and with room for at least so many in all."""
         self._slots = np.zeros(1 << (room * 8 // 5).bit_length(), np.uint64)
         self.room = len(self._slots) * 5 // 8
         self._records = np.zeros(1, np.uint64)
         self._filled = np.array([0, 1])
-        for start in range(0, len(known), 2**16):
-            self.look_up(known[start : start + 2**16])
+        for texts in known:
+            for start in range(0, len(texts), 2**16):
+                self.look_up(texts[start : start + 2**16])
 
     def look_up(self, texts: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
         """Each text's code, and the rows of the new ones. There must be room for all the texts to be new."""

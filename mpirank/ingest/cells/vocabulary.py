@@ -1,6 +1,5 @@
 """The ids that one rank has met, each with a code, so that a row need not keep its texts."""
 
-from collections import defaultdict
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -10,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpirank.arrow import arrow_numbers, take, texts_of
-from mpirank.data.spellings import with_replaced
 from mpirank.errors import InputError
 from mpirank.ingest.cells import arrays
 from mpirank.ingest.cells.arrays import BadCell, as_text, distinct, numbers, trimmed
@@ -19,6 +17,9 @@ MAX_ID_BYTES = 4096
 WORTH_COMPILING = 8_000_000  # texts to look up; for fewer, loading numba costs more than it saves
 
 _STEP_ROWS = 2**16
+_MOST_LISTED = 2**24
+_UNKNOWN, _NEW = -1, -2
+_BYTES_BESIDES_TEXT = 56  # for an id: its offset, its slot and record in the table, and its count of rows
 
 
 def id_texts(cells: pa.Array, role: str) -> tuple[pa.LargeStringArray, bool]:
@@ -73,26 +74,41 @@ class Vocabulary:
         whole = (missing_id or "").removesuffix(".0")
         self._missing = texts_of(["", "\\N", *([whole, f"{whole}.0"] if missing_id else [])])
         self.integer = True
-        self._parts = [texts_of([])]
-        self._count = 0
-        self._blank_codes: list[int] = []
         self._work = expected_rows
+        self._clear()
+
+    def _clear(self) -> None:
+        self._parts = [texts_of([])]
+        self._count = self._text_bytes = self._rows = 0
+        self._blank_codes: list[int] = []
         self._table: Any = None  # a TextTable, once there is enough work for one
-        self._rows: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(0, np.int64))
+        self._listed = np.zeros(0, np.int32)  # each small integer's code
+        self._all_listed = True
 
-    def texts(self) -> pa.LargeStringArray:
-        self._parts = [pa.concat_arrays(self._parts)]
-        return self._parts[0]
+    def __len__(self) -> int:
+        return self._count
 
-    def respell(self, codes: np.ndarray, texts: pa.LargeStringArray) -> None:
-        """Give some codes other texts, once all the rows are read."""
-        self._parts = [with_replaced(self.texts(), codes, texts)]
+    @property
+    def nbytes(self) -> int:
+        """About the memory that it takes. The table has a second copy of the texts."""
+        return 2 * self._text_bytes + _BYTES_BESIDES_TEXT * self._count + self._listed.nbytes
+
+    def start_afresh(self) -> pa.LargeStringArray:
+        """Forget all the codes, and give their texts."""
+        parts = self._parts
+        self._clear()
+        return pa.concat_arrays(parts)
 
     def codes(self, cells: pa.Array) -> np.ndarray:
         """Each cell's code."""
+        self._rows += len(cells)
         if arrays.is_text(cells):
             self.integer = False
             return self._codes_of_texts(as_text(cells))
+        if self._all_listed and pa.types.is_integer(cells.type) and cells.null_count == 0:
+            integers = numbers(cells)
+            if integers.min() >= 0 and (top := int(integers.max())) < min(4 * self._rows, _MOST_LISTED):
+                return self._codes_from_list(integers.astype(np.intp, copy=False), top)
         encoded = pa.types.is_dictionary(cells.type)
         if encoded and cells.null_count == 0 and len(cells.dictionary) < len(cells):
             used, places = _distinct_cells(cells.indices, self.role)
@@ -109,22 +125,25 @@ class Vocabulary:
     def blank(self, codes: np.ndarray) -> np.ndarray:
         return np.isin(codes, self._blank_codes)
 
-    def count_rows(self, pile: str, codes: np.ndarray) -> None:
-        if len(self._rows[pile]) < self._count:
-            self._rows[pile] = np.concatenate([self._rows[pile], np.zeros(self._count, np.int64)])
-        np.add.at(self._rows[pile], codes, 1)
-
-    def row_counts(self, pile: str) -> np.ndarray:
-        """For each code, the rows that were counted for a pile."""
-        self.count_rows(pile, np.zeros(0, int))
-        return self._rows[pile][: self._count]
-
-    def finish(self) -> None:
-        """Free what only further look-ups would need."""
-        self._table = None
+    def _codes_from_list(self, integers: np.ndarray, top: int) -> np.ndarray:
+        """Small integers need no hashing, as long as every id has come this way."""
+        if top >= len(self._listed):
+            more = min(2 * top + 1, _MOST_LISTED) - len(self._listed)
+            self._listed = np.append(self._listed, np.full(more, _UNKNOWN, np.int32))
+        codes = self._listed.take(integers)
+        if codes.min() == _UNKNOWN:
+            unknown = integers[codes == _UNKNOWN]
+            self._listed[unknown] = _NEW
+            new = (least := unknown.min()) + np.flatnonzero(self._listed[least : top + 1] == _NEW)
+            known, self._count = self._count, self._count + len(new)
+            self._listed[new] = np.arange(known, self._count)
+            codes = self._listed.take(integers)
+            self._parts.append(as_text(arrow_numbers(new)))
+            self._admit(self._parts[-1], known, codes)
+        return codes
 
     def _codes_of_texts(self, texts: pa.LargeStringArray) -> np.ndarray:
-        known = self._count
+        known, self._all_listed = self._count, False
         self._work += known + len(texts)
         if self._work < WORTH_COMPILING:
             every, codes = distinct(pa.concat_arrays([*self._parts, texts]))
@@ -136,7 +155,7 @@ class Vocabulary:
                 codes[start : start + _STEP_ROWS] = self._look_up(texts[start : start + _STEP_ROWS])
                 added.append(self._parts[-1])
             new = pa.concat_arrays([texts[:0], *added])
-        self._check(trimmed(new), known, codes)
+        self._admit(new, known, codes)
         return codes
 
     def _look_up(self, texts: pa.LargeStringArray) -> np.ndarray:
@@ -145,15 +164,18 @@ class Vocabulary:
         if (needed := self._count + len(texts)) >= 2**31:
             raise InputError(f"a log may have {2**31 - 1:,} different {self.role}s at most")
         if self._table is None or needed > self._table.room:
-            self._table = TextTable(self.texts(), needed + min(self._count, 2**19))
+            self._table = None  # before the next one takes its memory
+            self._table = TextTable(self._parts, needed + min(self._count, 2**19))
         codes, new_rows = self._table.look_up(texts)
         self._parts.append(take(texts, new_rows))
         self._count += len(new_rows)
         return codes
 
-    def _check(self, new: pa.LargeStringArray, first_code: int, codes: np.ndarray) -> None:
+    def _admit(self, new: pa.LargeStringArray, first_code: int, codes: np.ndarray) -> None:
         if not len(new):
             return
+        self._text_bytes += int(arrays.lengths(new).sum())
+        new = trimmed(new)
         sizes = arrays.lengths(new)
         self._blank_codes += (
             first_code + np.flatnonzero(arrays.flags(pc.is_in(new, self._missing)))

@@ -163,12 +163,12 @@ def test_the_core_is_that_of_a_plain_loop(write, ranks):
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_chain_that_unravels_link_by_link_takes_few_passes(write, monkeypatch, ranks):
     passes, look = [], SpillStore.look
-    monkeypatch.setattr(SpillStore, "look", lambda *arguments: passes.append(1) or look(*arguments))
+    monkeypatch.setattr(SpillStore, "look", lambda *arguments: passes.append(arguments[1]) or look(*arguments))
     chain = [f"u{n},i{n + step}\n" for n in range(500) for step in (0, 1)]
     found = read(write("".join([*chain, "a,x\na,y\nb,x\nb,y\n"])), ranks, min_user_count=2, min_item_count=2)
     assert sorted(by_pair(found)) == [("a", "x"), ("a", "y"), ("b", "x"), ("b", "y")]
     assert len(found.aside["outside_core"].pairs) == 1000
-    assert len(passes) <= 6 * ranks
+    assert 0 < passes.count(("likes", "runs")) <= 6 * ranks
 
 
 def test_keys_too_wide_to_pack_still_sort():
