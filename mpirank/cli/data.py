@@ -8,20 +8,31 @@ import click
 from mpirank.cli import options as common
 from mpirank.cli.options import file_option, reading_of
 from mpirank.cli.ranks import PATH, on_ranks, pairs_in
+from mpirank.errors import InputError
 from mpirank.ingest.options import ReadOptions
+from mpirank.ingest.paths import expand
 from mpirank.settings import LogRecipe, SplitRule
 
 if TYPE_CHECKING:
     from mpirank.comm.base import Comm
 
 _PAIRS_READ_FOR_ONE_TRAINED = 100  # so a further rank pays only for a much larger log than in training
+_PARQUET_PACKING = 4  # so many bytes of text take as long to read as one of Parquet
+
+
+def _work_in(logs: tuple[Path, ...]) -> int:
+    try:
+        packed = [path for path in expand(logs) if path.suffix.lower() == ".parquet"]
+    except InputError:  # the command will say so
+        return 0
+    return (pairs_in(logs) + (_PARQUET_PACKING - 1) * pairs_in(packed)) // _PAIRS_READ_FOR_ONE_TRAINED
 
 
 @click.command()
 @click.argument("logs", metavar="LOG...", type=PATH, nargs=-1, required=True)
 @file_option("-o --output", "The data set to write, such as data.h5.", required=True)
 @common.settings_options(ReadOptions)
-@on_ranks(lambda options: pairs_in(options["logs"]) // _PAIRS_READ_FOR_ONE_TRAINED)
+@on_ranks(lambda options: _work_in(options["logs"]))
 def prepare(comm: "Comm", logs: tuple[Path, ...], output: Path, **options: Any) -> None:
     """Turn logs into a data set.
 

@@ -13,7 +13,7 @@ from mpirank.data.spellings import plainer
 from mpirank.ingest.assemble.numbering import Numbering
 from mpirank.ingest.assemble.roles import Choice
 from mpirank.ingest.cells.arrays import flags
-from mpirank.ingest.formats.columns import WIDE_CURE, looks_like_time
+from mpirank.ingest.formats.columns import WIDE_CURE, are_places, looks_like_time
 
 _SAMPLE, _ODD_IDS_TRIED = 50, 10_000
 _LOG_WIDTH = 4  # user, item, value and time
@@ -39,6 +39,9 @@ _STAND_INS = {
 def check_guesses(comm: Comm, choice: Choice, numberings: dict[str, Numbering]) -> None:
     """Refuse a column that was taken for the users or the items by its position alone, and holds something else."""
     heading = choice.heading
+    if choice.options.header is None and _may_begin_with_places(heading.first_rows):
+        doubt = "is read as data, but pandas writes such a row above columns that have no names"
+        comm.warn(f"{heading.source}: its first row {doubt}; say which it is with --header or --no-header")
     for role, numbering in numberings.items():
         if heading.has_header or getattr(choice.options, role) or not (count := len(numbering.ids)):
             continue
@@ -57,10 +60,26 @@ def check_guesses(comm: Comm, choice: Choice, numberings: dict[str, Numbering]) 
             and (count <= _MOST_RATINGS or _top(comm, numbering)[0] > rows / 3)
         ):
             found = "holds only a few small numbers"
+        elif (
+            role == "item" and count <= _MOST_RATINGS and _are_ratings_before_ids(sample, heading.first_rows)
+        ):
+            found = "holds what look like ratings, and the next one what look like ids"
         else:
             continue
         problem = f"column {choice.name(role)} was taken for the {role}s, but it {found}"
         raise heading.doubt(f"{problem}; name the columns with --user and --item" + f". {WIDE_CURE}" * wide)
+
+
+def _may_begin_with_places(rows: Sequence[Sequence[str]]) -> bool:
+    """A sorted log may begin with user 0 and item 1 too, but then as a rule it goes on with that user."""
+    return len(rows) > 1 and are_places(rows[0]) and rows[1][0] != "0"
+
+
+def _are_ratings_before_ids(texts: list[str], rows: Sequence[Sequence[str]]) -> bool:
+    thirds = {row[2] for row in rows if len(row) > 2}
+    if not (len(thirds) > _MOST_RATINGS and all(map(str.isdecimal, thirds)) and _are_amounts(texts)):
+        return False
+    return max(map(float, texts)) in (5, 10) and not any(map(looks_like_time, thirds))
 
 
 def _are_numbered(rows: Sequence[Sequence[str]]) -> bool:

@@ -176,7 +176,7 @@ def spell_as_earlier(comm: Comm, met: MetIds) -> None:
     earlier, added = number(comm, met, [EARLIER, ADDED]).values()
     matches = earlier.ids.find_all(comm, added.ids)
     for sheet in comm.in_step(sheets, -1):
-        codes = found = np.zeros(0, np.int64)
+        codes, found = np.zeros(0, np.int64), matches[:0]
         if sheet in sheets:
             codes = np.flatnonzero(met.row_counts(ADDED, sheet))
             found = matches[added.indexes(sheet)[codes]]

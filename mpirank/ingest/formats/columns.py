@@ -123,6 +123,11 @@ def named(names: Sequence[str], wanted: str) -> list[int]:
     return []
 
 
+def are_places(cells: Sequence[str]) -> bool:
+    """Whether a row is 0, 1, ..., which pandas writes above columns that have no names."""
+    return len(cells) > 1 and list(cells) == list(map(str, range(len(cells))))
+
+
 def roles_named(cells: Sequence[str], options: ReadOptions) -> set[str]:
     """The roles for which a row would have a column, if it were the header."""
     given = {role: getattr(options, role, None) or "" for role in _USUAL_NAMES}

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import islice
 
 from mpirank.errors import InputError
-from mpirank.ingest.formats.columns import Heading, roles_named
+from mpirank.ingest.formats.columns import Heading, are_places, roles_named
 from mpirank.ingest.formats.text_files import MAX_LINE_BYTES
 from mpirank.ingest.options import ReadOptions
 
@@ -85,6 +85,14 @@ def settle(source: str, head: list[str], options: ReadOptions) -> Layout:
     rows = readings()[dialect]
     start = next(place for place, row in enumerate(rows) if row.filled() > 1 or row is rows[-1])
     first, has_header = rows[start], options.header
+    below = [row.cells for row in rows[start + 1 :]]
+    by_place = has_header is None or not (options.user or options.item)  # else they are chosen by those names
+    if (
+        by_place
+        and are_places(first.cells)
+        and (has_header or (has_header is None and _unlike_numbers(below)))
+    ):
+        return Layout(dialect, Heading.numbered(source, len(first.cells), below), first.last_line)
     if has_header is None:
         has_header = _looks_like_header(rows[start:], options)
     if has_header:
@@ -93,6 +101,12 @@ def settle(source: str, head: list[str], options: ReadOptions) -> Layout:
     first = next(row for row in rows if row is first or len(row.cells) > 1 or not _is_phrase(row.cells[0]))
     cells = (row.cells for row in rows if row.first_line >= first.first_line)
     return Layout(dialect, Heading.numbered(source, _usual_width(rows)[0], cells), first.first_line - 1)
+
+
+def _unlike_numbers(rows: list[list[str]]) -> bool:
+    """Whether some column of these rows has no whole number, so that one above it can only be its name."""
+    columns = ([cell for cell in column if cell] for column in zip(*rows, strict=False))
+    return any(len(cells) >= 5 and not any(map(str.isdecimal, cells)) for cells in columns)
 
 
 def _is_phrase(text: str) -> bool:

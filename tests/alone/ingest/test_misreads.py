@@ -365,3 +365,28 @@ def test_dislikes_under_other_names(write, name, good, bad):
 def test_a_type_that_holds_no_kinds_of_event_is_not_read(cells):
     found = read(pd.DataFrame({"user": "a", "item": list("xyz"), "type": cells}))
     assert (liked_and_disliked(found), found.origin["rules"]["event"]) == ((list("xyz"), []), None)
+
+
+def test_ratings_between_users_and_items_are_not_taken_for_the_items(write):
+    path = write("".join(f"{n // 4},{1 + n % 5},{100 + n % 37}\n" for n in range(80)))
+    with pytest.raises(
+        InputError, match="column 2 was taken for the items, but it holds what look like ratings"
+    ):
+        read(path)
+    assert len(read(path, item=3, value=2).items) == 37
+    assert len(read(path, user=1, item=2).items) == 5
+
+
+def test_the_numbers_that_pandas_writes_above_nameless_columns_are_no_pair(write, caplog):
+    texts, numbers = ([(f"{prefix}{5 + n // 2}", str(9 - n)) for n in range(6)] for prefix in ("u", ""))
+    with_texts, with_numbers = (
+        write(pd.DataFrame(rows).to_csv(index=False), name) for rows, name in ((texts, "a"), (numbers, "b"))
+    )
+    assert set(by_pair(read(with_texts))) == set(texts)
+    assert set(by_pair(read(with_numbers, header=True))) == set(numbers)
+    assert set(by_pair(read(with_numbers, header=True, user=0, item=1))) == set(numbers)
+    assert set(by_pair(read(with_numbers, header=False))) == {("0", "1"), *numbers}
+    assert len(read(write("0,1\n0,2\n1,2\n")).pairs) == 3
+    assert "pandas" not in caplog.text
+    read(with_numbers)
+    assert "--header or --no-header" in caplog.text

@@ -163,7 +163,9 @@ def test_the_core_is_that_of_a_plain_loop(write, ranks):
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_chain_that_unravels_link_by_link_takes_few_passes(write, monkeypatch, ranks):
     passes, look = [], SpillStore.look
-    monkeypatch.setattr(SpillStore, "look", lambda *arguments: passes.append(arguments[1]) or look(*arguments))
+    monkeypatch.setattr(
+        SpillStore, "look", lambda *arguments: passes.append(arguments[1]) or look(*arguments)
+    )
     chain = [f"u{n},i{n + step}\n" for n in range(500) for step in (0, 1)]
     found = read(write("".join([*chain, "a,x\na,y\nb,x\nb,y\n"])), ranks, min_user_count=2, min_item_count=2)
     assert sorted(by_pair(found)) == [("a", "x"), ("a", "y"), ("b", "x"), ("b", "y")]
