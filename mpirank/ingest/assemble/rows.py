@@ -26,7 +26,7 @@ from mpirank.ingest.options import ReadOptions
 T = TypeVar("T")
 
 LIKES, _UNSORTED = "likes", "unsorted"  # like DISLIKES, piles in the store for each volume of ids
-_VOCABULARY_SHARE = 1 / 3  # of the memory limit, for the users and the items together
+_PROGRAM_BYTES = 2**27
 _VALUE_CURE = "mend it, or choose another column with --value, or pass `--value none`"
 _BATCHES_AHEAD = 4
 _MAX_VALUE = 1e30  # so that sums fit in float32
@@ -60,6 +60,7 @@ class RowReader:
         self.needs_times = False
         self.keeps_users = False  # a user counts even if none of their rows is a like
         self.is_adding = False
+        self._room_for_ids = max((store.limit - _PROGRAM_BYTES) / 3, store.limit / 8)
 
     def start_adding(self) -> None:
         """The ids so far are a data set's, and the rows to come are added to it."""
@@ -82,7 +83,7 @@ class RowReader:
             helper = coder if part.threads > 1 else None
             for batch in _ahead(batches, parser) if helper else batches:
                 cells = dict(zip(columns, batch, strict=True))
-                if users.nbytes + items.nbytes > self._store.limit * _VOCABULARY_SHARE:
+                if users.nbytes + items.nbytes > self._room_for_ids:
                     self.close_volume()
                 if len(batch[0]):
                     self._read_batch(_Batch(table, part, rows_before, cells, roles, options), helper)

@@ -82,7 +82,9 @@ class TextTable:
         """Start with some different texts, and with room for at least so many in all."""
         self._slots = np.zeros(1 << (room * 8 // 5).bit_length(), np.uint64)
         self.room = len(self._slots) * 5 // 8
-        self._records = np.zeros(1, np.uint64)
+        # Growing would hold the records twice, and what is not yet written takes no memory.
+        mean_bytes = sum(texts.nbytes for texts in known) // max(1, sum(map(len, known)))
+        self._records = np.zeros(self.room * (2 + mean_bytes // 8), np.uint64)
         self._filled = np.array([0, 1])
         for texts in known:
             for start in range(0, len(texts), 2**16):
