@@ -37,12 +37,16 @@ class _Budget:
         self.most = 0.0  # bytes that the arrays of the items may take
         self.undo, self._told = ExitStack(), False
 
+    def folder(self) -> Path:
+        """Not collective."""
+        return scratch_folder(self._scratch, self._output)
+
     def get_ready(self, free: float) -> None:
         from mpirank.memory.spilling import Spiller
 
         self.most = min((self.limit or math.inf) - PROGRAM_BYTES, free)
         room = min(self.most, _USABLE * free - _STILL_TO_LOAD)
-        self.spiller = Spiller(int(max(room, 0)), scratch_folder(self._scratch, self._output))
+        self.spiller = Spiller(int(max(room, 0)), self.folder())
         self.undo.enter_context(self.spiller.in_use())
 
     def foretell(self, comm: Comm, spiller: "Spiller", needed: float) -> None:
@@ -100,6 +104,11 @@ def _keep_to(budget: _Budget, limit: int) -> None:
             f"the program itself may take {in_bytes(PROGRAM_BYTES)}, which is over --memory-limit"
         )
     budget.get_ready(free_memory(budget.comm))
+
+
+def current_scratch() -> Path:
+    """Not collective. The folder that this operation spills to."""
+    return budget.folder() if (budget := _budget.get()) else scratch_folder(None, None)
 
 
 def room_for_arrays() -> float:

@@ -27,8 +27,8 @@ def scratch_folder(chosen: str | None, output: Path | None) -> Path:
     return _ON_DISK if _is_in_memory(folder) and os.access(_ON_DISK, os.W_OK) else folder
 
 
-def cannot_spill(folder: Path | None, error: int | None) -> str:
-    return f"cannot spill to {folder}: {os.strerror(error or errno.EIO)}; name another folder with --scratch"
+def cannot_spill(folder: Path, error: int | None) -> str:
+    return f"cannot spill to {folder}: {os.strerror(error or errno.EIO)}; name a folder with room for it with --scratch"
 
 
 def check_scratch(comm: Comm, chosen: str) -> None:

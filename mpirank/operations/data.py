@@ -1,6 +1,7 @@
 """Making and splitting data sets."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from mpirank.ingest.inputs import is_one_data_set, read_data
 from mpirank.ingest.options import ReadOptions
 from mpirank.operations.inputs import checked_call
 from mpirank.settings import LogRecipe, SplitRule
+from mpirank.storage import hdf5
 from mpirank.storage.exports import save_data
 from mpirank.storage.outputs import all_or_none
 from mpirank.storage.tables import write_table
@@ -26,8 +28,10 @@ def prepare_file(comm: Comm, data: Any, reading: ReadOptions, output: Path) -> N
     """Like `prepare`, but into a file, so that a log need not fit in memory."""
     from mpirank.ingest.assemble.logs import write_log
 
-    with checked_call(comm, reading, [data], (output, "dataset")):
-        if comm.any(is_one_data_set(data) or hasattr(data, "tocsr")):
+    is_ready = comm.any(is_one_data_set(data) or hasattr(data, "tocsr"))
+    limits = reading if is_ready else replace(reading, memory_limit=None)  # `write_log` keeps to it by itself
+    with checked_call(comm, limits, [data], (output, "dataset")):
+        if is_ready:
             save_data(comm, output, read_data(comm, data, reading, ["events"]))
             comm.say(f"wrote {output}")
         else:
@@ -57,7 +61,12 @@ def split(
 
 
 def generate(comm: Comm, recipe: LogRecipe, output: Path | None) -> None:
+    """A log, or the data set that `prepare` would make of it."""
     from mpirank.data import generator
+    from mpirank.ingest.assemble.generated import write_generated
 
-    with checked_call(comm, None, [], (output, "table")):
-        write_table(comm, output, generator.generate(comm, recipe))
+    with checked_call(comm, None, [], (output, "data")):
+        if output and output.suffix.lower() in hdf5.SUFFIXES:
+            write_generated(comm, recipe, output)
+        else:
+            write_table(comm, output, generator.generate(comm, recipe))

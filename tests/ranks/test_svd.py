@@ -6,7 +6,6 @@ import mpirank
 from mpirank.comm import ring
 from mpirank.comm.threads import alone
 from mpirank.data.share import Share
-from mpirank.linalg import runs
 from mpirank.linalg.damped import damped
 from mpirank.linalg.products import RingMatrix
 from mpirank.methods.svd import SVDSettings
@@ -79,7 +78,7 @@ def test_the_shifted_gram_product_is_right_in_every_panel(comm, columns):
 
 
 def test_the_damped_matrix_is_the_formula_s(comm, monkeypatch):
-    monkeypatch.setattr(runs, "_PAIRS_A_RUN", 7)
+    monkeypatch.setattr(Pairs.runs, "__defaults__", (7,))
     ones = (likes(40, 13).toarray() > 0) * 1.0
     weights = ones * np.random.default_rng(0).uniform(1, 2, ones.shape)
     dataset = dataset_of(comm, weights)

@@ -12,7 +12,8 @@ from mpirank.data import Ids
 from mpirank.data.spellings import plainer
 from mpirank.ingest.assemble.numbering import Numbering
 from mpirank.ingest.assemble.roles import Choice
-from mpirank.ingest.formats.columns import WIDE_CURE, looks_like_time
+from mpirank.ingest.cells.arrays import flags
+from mpirank.ingest.formats.columns import WIDE_CURE, are_places, looks_like_time
 
 _SAMPLE, _ODD_IDS_TRIED = 50, 10_000
 _LOG_WIDTH = 4  # user, item, value and time
@@ -38,6 +39,9 @@ _STAND_INS = {
 def check_guesses(comm: Comm, choice: Choice, numberings: dict[str, Numbering]) -> None:
     """Refuse a column that was taken for the users or the items by its position alone, and holds something else."""
     heading = choice.heading
+    if choice.options.header is None and _may_begin_with_places(heading.first_rows):
+        doubt = "is read as data, but pandas writes such a row above columns that have no names"
+        comm.warn(f"{heading.source}: its first row {doubt}; say which it is with --header or --no-header")
     for role, numbering in numberings.items():
         if heading.has_header or getattr(choice.options, role) or not (count := len(numbering.ids)):
             continue
@@ -56,10 +60,26 @@ def check_guesses(comm: Comm, choice: Choice, numberings: dict[str, Numbering]) 
             and (count <= _MOST_RATINGS or _top(comm, numbering)[0] > rows / 3)
         ):
             found = "holds only a few small numbers"
+        elif (
+            role == "item" and count <= _MOST_RATINGS and _are_ratings_before_ids(sample, heading.first_rows)
+        ):
+            found = "holds what look like ratings, and the next one what look like ids"
         else:
             continue
         problem = f"column {choice.name(role)} was taken for the {role}s, but it {found}"
         raise heading.doubt(f"{problem}; name the columns with --user and --item" + f". {WIDE_CURE}" * wide)
+
+
+def _may_begin_with_places(rows: Sequence[Sequence[str]]) -> bool:
+    """A sorted log may begin with user 0 and item 1 too, but then as a rule it goes on with that user."""
+    return len(rows) > 1 and are_places(rows[0]) and rows[1][0] != "0"
+
+
+def _are_ratings_before_ids(texts: list[str], rows: Sequence[Sequence[str]]) -> bool:
+    thirds = {row[2] for row in rows if len(row) > 2}
+    if not (len(thirds) > _MOST_RATINGS and all(map(str.isdecimal, thirds)) and _are_amounts(texts)):
+        return False
+    return max(map(float, texts)) in (5, 10) and not any(map(looks_like_time, thirds))
 
 
 def _are_numbered(rows: Sequence[Sequence[str]]) -> bool:
@@ -102,8 +122,9 @@ def point_out_odd_ids(comm: Comm, numberings: dict[str, Numbering]) -> None:
     for role, numbering in numberings.items():
         if not (ids := numbering.ids).numeric:
             # By Arrow, since `Ids.find` would load numba, which takes longer than a small log does.
-            odd = ids.local.filter(pc.or_(pc.ends_with(ids.local, ".0"), pc.starts_with(ids.local, "0")))
-            some = take(odd, np.arange(0, len(odd), len(odd) // _ODD_IDS_TRIED + 1))
+            odd = flags(pc.or_(pc.ends_with(ids.local, ".0"), pc.starts_with(ids.local, "0")))
+            step = np.count_nonzero(odd) // _ODD_IDS_TRIED + 1
+            some = take(ids.local, np.flatnonzero(odd[::step]) * step)
             places, spellings = plainer(some)
             some, plain = (pa.concat_arrays(comm.allgather(own)) for own in (take(some, places), spellings))
             twins = ids.local.filter(pc.is_in(ids.local, plain))[:1].to_pylist() if len(plain) else []

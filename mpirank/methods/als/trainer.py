@@ -28,7 +28,8 @@ def _check_memory(comm: Comm, shape: Shape, factors: int) -> None:
     """Collective. The dense rows are the vectors, two travelling blocks, and the solver's two arrays."""
     rows = shape.users + 3 * shape.items + 2 * max(shape.users, shape.items)
     sparse = 20 * shape.pairs + 16 * min(shape.pairs, comm.size * shape.users)
-    check_memory(comm, 4 * padded_width(factors) * rows + sparse, 16 * shape.items + 64 * factors**2)
+    row, on_every_rank = 4 * padded_width(factors), 16 * shape.items + 64 * factors**2
+    check_memory(comm, row * rows + sparse, on_every_rank, of_items=3 * row * shape.items)
 
 
 def _typical_value(comm: Comm, pairs: Pairs) -> float:

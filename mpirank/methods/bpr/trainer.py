@@ -67,7 +67,8 @@ class BPRTrainer(Trainer):
         if settings.learning_rate * max(settings.regularizers()) >= 1:
             raise InputError("learning rate times regularization must be below 1, or a step wipes vectors")
         shape = dataset.shape(comm)
-        check_memory(comm, _memory_needed(shape, settings, comm.size), 16 * shape.items)
+        of_items = _memory_needed(Shape(0, shape.items, 0), settings, comm.size)
+        check_memory(comm, _memory_needed(shape, settings, comm.size), 16 * shape.items, of_items)
 
         super().__init__(comm, dataset, settings)
         self.step_count = settings.epochs

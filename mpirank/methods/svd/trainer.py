@@ -41,7 +41,8 @@ class SVDTrainer(Trainer):
 
     def __init__(self, comm: Comm, dataset: Dataset, settings: Resolved) -> None:
         shape, width = dataset.shape(comm), settings.factors + settings.oversample
-        check_memory(comm, memory_needed(*shape, width, comm.size), 16 * shape.items)
+        of_items = memory_needed(0, shape.items, 0, width, comm.size)
+        check_memory(comm, memory_needed(*shape, width, comm.size), 16 * shape.items, of_items)
         super().__init__(comm, dataset, settings)
         self.step_count, self._share = settings.iterations, dataset.items.share
         self._matrix = _matrix(comm, dataset, self.item_counts, dataset.pairs, settings)
