@@ -72,8 +72,9 @@ class Share:
             return self._fetch_at_once(comm, owned, indexes)
         # Into numpy's arrays, which can spill where Arrow's cannot.
         own_offsets, own_values = flat_parts(owned)
-        offsets = np.append(0, self._fetch_at_once(comm, np.diff(own_offsets), indexes).cumsum())
-        values, step = np.empty(offsets[-1], own_values.dtype), _BYTES_A_RUN // own_values.itemsize
+        offsets: np.ndarray = np.append(0, self._fetch_at_once(comm, np.diff(own_offsets), indexes).cumsum())
+        values: np.ndarray = np.empty(offsets[-1], own_values.dtype)
+        step: int = _BYTES_A_RUN // own_values.itemsize
         cuts = np.unique([0, *offsets.searchsorted(np.arange(step, len(values), step)), len(indexes)])
         for start, stop in comm.in_step(pairwise(cuts), (0, 0)):
             bounds, run = flat_parts(self._fetch_at_once(comm, owned, indexes[start:stop]))

@@ -64,7 +64,7 @@ def sampled(monkeypatch):
     """A log with a user of every item and an item of every user, both beyond the bounds."""
     monkeypatch.setattr(graph, "MOST_ITEMS_A_USER", 30)
     monkeypatch.setattr(graph, "MOST_USERS_AN_ITEM", 40)
-    monkeypatch.setattr(graph, "_ENTRIES_A_BATCH", 500)
+    monkeypatch.setattr(graph, "_ENTRIES_A_BATCH", (500, 500))
     liked = LIKED.copy()
     liked[70] = liked[:, 50] = 1
     return liked

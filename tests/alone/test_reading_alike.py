@@ -163,7 +163,7 @@ def test_errors_name_what_python_needs(tmp_path):
     for call, message in [
         (lambda: mpirank.prepare(tmp_path / "log.csv"), "Pass quotes=True if"),
         (lambda: mpirank.prepare([MATRIX, table]), "a sparse matrix cannot be in a list"),
-        (lambda: model.recommend(titles={1: "One"}), "`titles` must be .* not dict"),
+        (lambda: model.recommend(titles={"One"}), "`titles` must be .* not set"),
         (lambda: mpirank.evaluate({"new": ["x"]}, table), "`lists` must be .* not dict"),
         (
             lambda: mpirank.prepare(pd.crosstab(table["user"], table["item"])),

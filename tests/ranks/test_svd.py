@@ -5,6 +5,7 @@ import scipy.sparse
 import mpirank
 from mpirank.comm import ring
 from mpirank.comm.threads import alone
+from mpirank.data import Pairs
 from mpirank.data.share import Share
 from mpirank.linalg.damped import damped
 from mpirank.linalg.products import RingMatrix

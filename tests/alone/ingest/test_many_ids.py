@@ -19,6 +19,7 @@ from mpirank.ingest.cells.vocabulary import Vocabulary
 from mpirank.ingest.formats import text_files
 from mpirank.ingest.options import ReadOptions
 from mpirank.ingest.purpose import Purpose
+from mpirank.memory.budget import within_memory
 from mpirank.storage.datasets import DatasetStream
 from tests.alone.ingest.reading import by_pair, contents, read
 
@@ -82,7 +83,9 @@ def test_only_a_log_over_its_limit_needs_the_scratch_folder(write, tmp_path, mon
     path = write(log_of(ROWS))
     with pytest.raises(MpirankError, match=r"cannot spill to .*absent: No such file .* --scratch"):
         read(path, 2, memory_limit="64KB")
-    assert contents(read(path)) == contents(read(path, memory_limit="64KB", scratch=tmp_path))
+    expected = contents(read(path))
+    with within_memory(alone(), scratch=str(tmp_path)):
+        assert contents(read(path, memory_limit="64KB")) == expected
 
 
 def test_a_full_scratch_disk_is_an_error_that_names_it(tmp_path):
@@ -90,7 +93,11 @@ def test_a_full_scratch_disk_is_an_error_that_names_it(tmp_path):
     message = f"cannot spill to {tmp_path}: File too large; .* --scratch"
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
-        with closing(SpillStore(0, tmp_path)) as store, pytest.raises(MpirankError, match=message):
+        with (
+            within_memory(alone(), output=tmp_path / "data.h5"),
+            closing(SpillStore(0)) as store,
+            pytest.raises(MpirankError, match=message),
+        ):
             store.put("pile", {"rows": np.zeros(200)})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

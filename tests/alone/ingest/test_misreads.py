@@ -389,4 +389,4 @@ def test_the_numbers_that_pandas_writes_above_nameless_columns_are_no_pair(write
     assert len(read(write("0,1\n0,2\n1,2\n")).pairs) == 3
     assert "pandas" not in caplog.text
     read(with_numbers)
-    assert "--header or --no-header" in caplog.text
+    assert "pandas writes such a row" in caplog.text
