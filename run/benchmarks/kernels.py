@@ -43,7 +43,7 @@ def _epoch(matrix, factors: int, negatives: int, search_kernel, step_kernel) -> 
     (triplets, scratch), lanes = make_buffers(size, pairs.counts().max()), lanes_of(users)
     begin(search := make_search(negatives, size, users.shape[1], len(triplets.users)), stop, stream(0))
     visits, spent = np.empty((pairs.user_count, 5), np.uint32), np.zeros(3)
-    visits = visits[: plan_visits(stop, scratch, visits)]
+    visits = visits[: plan_visits(stop, np.uint32([[0, pairs.user_count]]), scratch, visits)]
     while len(visits):
         marks = [time.perf_counter()]
         used, count = draw_triplets(stop, visits, scratch, triplets)

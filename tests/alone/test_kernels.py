@@ -20,7 +20,15 @@ from mpirank.jit.rough import LABELS, LEVELS, WORD
 from mpirank.jit.vectors import lanes_of, load, padded_zeros
 from mpirank.methods.bpr import pool as pools
 from mpirank.methods.bpr.hardest import begin, harden, make_search
-from mpirank.methods.bpr.sampler import Stop, Triplets, draw_triplets, make_buffers, plan_visits
+from mpirank.methods.bpr.sampler import (
+    SLAB,
+    Stop,
+    Triplets,
+    draw_triplets,
+    make_buffers,
+    plan_visits,
+    slabs_of,
+)
 from mpirank.methods.bpr.update import STRANDS, Rates, update
 from mpirank.methods.bpr.worker import Worker
 from mpirank.query.topk import Catalogue
@@ -132,6 +140,24 @@ def test_a_worker_trains_against_the_item_that_numpy_finds_hardest(negatives, le
     assert least <= agrees.mean() <= most
 
 
+def test_a_worker_with_many_users_takes_each_once_and_slab_by_slab():
+    """Items stay still, and a user's vector halves at each of their steps."""
+    count = 2 * SLAB + 5
+    liked = np.random.default_rng(0).integers(0, 8, count)  # the users of the last two have no pair
+    users = np.flatnonzero(liked < 6)
+    pairs = pairs_of(scipy.sparse.csr_array((np.ones(len(users)), (users, liked[users])), (count, 6)))
+    vectors = padded_zeros(count, 1) + np.float32(1)
+    worker = Worker(pairs, ItemBlocks(np.ones(6, np.int32), 2), vectors, 1)
+    rates = Rates(*np.float32([0, 0, 0.5, 1, 1]))
+    assert worker.train((0, 1), padded_zeros(6, 1), True, rates, stream(0))[2] == len(users)
+    np.testing.assert_array_equal(vectors[:, 0], np.where(liked < 6, 0.5, 1))
+
+    one, other = (slabs_of(count, stream(seed)) for seed in range(2))
+    assert len(one) == 3
+    assert max(np.diff(slab).sum() for slab in one) <= SLAB
+    assert not np.array_equal(one[0], other[0])
+
+
 @numba.njit
 def hardened(*arguments):
     harden(*arguments)
@@ -158,7 +184,7 @@ def drawn(liked, crosses, negatives, passes, item_scores=0):
     for seed in range(passes):
         scratch.state[0] = stream(seed)
         begin(search, stop, stream(seed))
-        waiting = visits[: plan_visits(stop, scratch, visits)]
+        waiting = visits[: plan_visits(stop, np.uint32([[0, len(liked)]]), scratch, visits)]
         while len(waiting):
             used, count = draw_triplets(stop, waiting, scratch, triplets)
             if negatives > 1:

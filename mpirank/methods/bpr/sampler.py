@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpirank.data.blocks import NO_MORE_USERS, Block
+from mpirank.data.blocks import Block
 from mpirank.jit.compiling import inlined, kernel
 from mpirank.jit.draws import advance, below, mixed
 from mpirank.jit.vectors import choose, prefetch_entry
@@ -16,6 +16,8 @@ from mpirank.jit.vectors import choose, prefetch_entry
 _BATCH = 2**12  # triplets, so that a batch stays in the nearest caches
 _VISITS_AHEAD = 6
 _LAST_STAMP = 2**16 - 1
+_RUN, _RUNS_A_SLAB = 2**13, 16
+SLAB = _RUN * _RUNS_A_SLAB  # users
 
 
 class Portion(NamedTuple):
@@ -62,32 +64,49 @@ def make_buffers(block_size: int, most_pairs_of_a_user: int) -> tuple[Triplets, 
     return triplets, Scratch(np.zeros(2, np.uint64), stamps, unliked)
 
 
-@kernel
-def plan_visits(stop: Stop, scratch: Scratch, visits: np.ndarray) -> Any:
-    """List in random order the portion's users that have a pair in either block. Gives their number.
+def slabs_of(user_count: int, state: np.uint64) -> list[np.ndarray]:
+    """Deal runs of users at random into slabs. A slab has a row for each run: its first user, and its end.
 
-    A visit is a user, then the start and the count of their pairs in each block.
+    Users are shuffled within a slab only, so that few vectors and pairs are in use at a time, and spilled ones
+    are read in long pieces.
+    """
+    if user_count <= SLAB:
+        return [np.array([[0, user_count]], np.uint32)]
+    firsts = np.random.default_rng(state).permutation(np.arange(0, user_count, _RUN, dtype=np.uint32))
+    slabs = map(np.sort, np.array_split(firsts, -(-len(firsts) // _RUNS_A_SLAB)))
+    return [np.column_stack([slab, slab + _RUN]) for slab in slabs]
+
+
+@kernel
+def plan_visits(stop: Stop, slab: np.ndarray, scratch: Scratch, visits: np.ndarray) -> Any:
+    """List in random order the users of the slab and the portion that have a pair in either block.
+
+    Gives their number. A visit is a user, then the start and the count of their pairs in each block.
     """
     first, second, state = stop.first, stop.second, scratch.state[0]
     part, parts, key = stop.portion
-    count, left, right = np.uint32(0), np.uint32(0), np.uint32(0)
-    while True:
-        user = choose(first.users[left] < second.users[right], first.users[left], second.users[right])
-        if user == NO_MORE_USERS:
-            break
-        next_left = np.uint32(left + (first.users[left] == user))
-        next_right = np.uint32(right + (second.users[right] == user))
-        if parts > 1 and below(mixed(key + user), parts) != part:
-            left, right = next_left, next_right
-            continue
-        state = advance(state)
-        place = below(state, count + 1)
-        for field in range(5):
-            visits[count, field] = visits[place, field]
-        visits[place, 0], visits[place, 1], visits[place, 3] = user, first.starts[left], second.starts[right]
-        visits[place, 2] = first.starts[next_left] - first.starts[left]
-        visits[place, 4] = second.starts[next_right] - second.starts[right]
-        count, left, right = np.uint32(count + 1), next_left, next_right
+    count = np.uint32(0)
+    for run in range(len(slab)):
+        left = np.uint32(np.searchsorted(first.users, slab[run, 0]))
+        right = np.uint32(np.searchsorted(second.users, slab[run, 0]))
+        while True:
+            user = choose(first.users[left] < second.users[right], first.users[left], second.users[right])
+            if user >= slab[run, 1]:
+                break
+            next_left = np.uint32(left + (first.users[left] == user))
+            next_right = np.uint32(right + (second.users[right] == user))
+            if parts > 1 and below(mixed(key + user), parts) != part:
+                left, right = next_left, next_right
+                continue
+            state = advance(state)
+            place = below(state, count + 1)
+            for field in range(5):
+                visits[count, field] = visits[place, field]
+            visits[place, 0] = user
+            visits[place, 1], visits[place, 3] = first.starts[left], second.starts[right]
+            visits[place, 2] = first.starts[next_left] - first.starts[left]
+            visits[place, 4] = second.starts[next_right] - second.starts[right]
+            count, left, right = np.uint32(count + 1), next_left, next_right
     scratch.state[0] = state
     return count
 

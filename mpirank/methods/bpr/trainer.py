@@ -55,7 +55,7 @@ def _memory_needed(shape: Shape, settings: Resolved, ranks: int) -> int:
     vectors = (shape.users + 2 * shape.items) * 4 * padded_width(settings.factors)
     segments = min(shape.pairs, 2 * ranks * shape.users)
     weights = 4 * shape.pairs * settings.use_values
-    epochs = vectors + 4 * shape.pairs + weights + 8 * segments + 20 * shape.users
+    epochs = vectors + 4 * shape.pairs + weights + 8 * segments
     start = memory_needed(*shape, svd_width(settings, shape.items), ranks) if settings.start == "svd" else 0
     return max(start, epochs) + weights
 

@@ -10,6 +10,7 @@ from mpirank.jit.vectors import Lanes, lanes_of
 from mpirank.methods.bpr.hardest import Search, begin, harden, make_search
 from mpirank.methods.bpr.sampler import (
     EVERYONE,
+    SLAB,
     Portion,
     Scratch,
     Stop,
@@ -17,6 +18,7 @@ from mpirank.methods.bpr.sampler import (
     draw_triplets,
     make_buffers,
     plan_visits,
+    slabs_of,
 )
 from mpirank.methods.bpr.update import Rates, update
 
@@ -34,7 +36,7 @@ class Worker:
         self.user_vectors, self._lanes = user_vectors, lanes_of(user_vectors)
         blocked = BlockedPairs(pairs, item_blocks, weights)
         self._blocks = [(blocked[block], blocked.weights(block)) for block in range(item_blocks.blocks)]
-        self._visits = np.empty((pairs.user_count, 5), np.uint32)
+        self._visits = np.empty((min(pairs.user_count, SLAB), 5), np.uint32)
         self._triplets, self._scratch = make_buffers(item_blocks.size, pairs.counts().max(initial=0))
         self._search = make_search(
             negatives, item_blocks.size, user_vectors.shape[1], len(self._triplets.users)
@@ -58,12 +60,18 @@ class Worker:
         self._scratch.state[0] = state
         begin(self._search, stop, state)
         buffers = self._visits, self._scratch, self._triplets, self._search
-        return _train(stop, self.user_vectors, held, self._lanes, rates, *buffers)
+        by_slab = [
+            _train(stop, slab, self.user_vectors, held, self._lanes, rates, *buffers)
+            for slab in slabs_of(len(self.user_vectors), state)
+        ]
+        losses, sampled, trained = zip(*by_slab, strict=True)
+        return sum(losses), sum(sampled), sum(trained)
 
 
 @kernel
 def _train(
     stop: Stop,
+    slab: np.ndarray,
     user_vectors: np.ndarray,
     held: np.ndarray,
     lanes: Lanes,
@@ -73,7 +81,7 @@ def _train(
     triplets: Triplets,
     search: Search,
 ) -> tuple[float, int, int]:
-    visits = visits[: plan_visits(stop, scratch, visits)]
+    visits = visits[: plan_visits(stop, slab, scratch, visits)]
     loss, sampled, trained = 0.0, 0, 0
     while len(visits):
         used, count = draw_triplets(stop, visits, scratch, triplets)
