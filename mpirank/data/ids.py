@@ -62,14 +62,14 @@ class Ids:
         route = Route(comm, holders[places])
         return route.reply(self._search(*text_buffers(route.send(texts))))
 
-    def match(self, comm: Comm, texts: pa.LargeStringArray) -> np.ndarray:
+    def match(self, comm: Comm, texts: pa.LargeStringArray, quiet: bool = False) -> np.ndarray:
         """Collective. Like `find`, but a text that is one of these ids in another spelling finds it too."""
         indexes = self.find(comm, texts)
         missing = np.flatnonzero(indexes < 0)
         if comm.any(len(missing)):
             from mpirank.data.spellings import find_respelled
 
-            indexes[missing] = find_respelled(comm, self, take(texts, missing))
+            indexes[missing] = find_respelled(comm, self, take(texts, missing), quiet)
         return indexes
 
     @cached_property

@@ -91,7 +91,7 @@ def _disliked(comm: Comm, model: Model, ids: pa.LargeStringArray, seen: Pairs, k
         model.cache["dislikes"] = dislikes.pairs.renumbered(dislikes.items.share.whole(comm, indexes))
     rows, others = dislikes.users.find(comm, ids), np.flatnonzero(~known)
     if comm.any(len(others)):
-        rows[others] = dislikes.users.match(comm, take(ids, others))
+        rows[others] = dislikes.users.match(comm, take(ids, others), quiet=True)
     return model.cache["dislikes"].fetch(comm, dislikes.users.share, rows).without(seen)
 
 

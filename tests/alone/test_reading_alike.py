@@ -83,6 +83,14 @@ def test_ids_that_lost_their_zeros_are_matched(caplog):
     assert "in another spelling, such as '0' for '0000'" in caplog.text
 
 
+def test_a_user_in_another_spelling_keeps_their_dislikes_and_is_pointed_out_once(caplog):
+    log = pd.DataFrame({"user": ["7.0", "7.0", "8.0", "8.0"], "item": list("xyyz"), "value": [1, -1, 1, 1]})
+    model = mpirank.Popular().fit(log)
+    caplog.set_level(logging.INFO)
+    assert model.recommend(["7"])["item"].to_pylist() == ["z"]
+    assert caplog.text.count("in another spelling") == 1
+
+
 def test_two_spellings_in_the_test_data_stay_two_items():
     model = mpirank.Popular().fit(pd.DataFrame({"user": list("ab"), "item": ["1", "7"]}))
     figures = model.evaluate(pd.DataFrame({"user": "a", "item": ["7", "007"]}))
