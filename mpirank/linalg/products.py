@@ -18,6 +18,7 @@ from mpirank.linalg import tall, triangles
 from mpirank.linalg.sweeps import gather, scatter, square_scores
 
 WIDEST_PANEL = 96  # columns; wider ones fall out of the caches, and their rows out of the registers
+_SLAB = 2**16  # users
 
 
 class RingMatrix:
@@ -78,10 +79,28 @@ class RingMatrix:
         """Collective. item_side = (A.T @ A - shift I) @ item_side, a panel of columns at a time."""
         widths = _panels(item_side.shape[1])
         for start, width in zip(accumulate(widths, initial=0), widths, strict=False):
-            panel, image = self._room("panel", len(item_side), width), self._room("image", self._rows, width)
+            panel = self._room("panel", len(item_side), width)
             panel[:] = item_side[:, start : start + width]
-            self.transposed_times(self.times(panel, image), panel)
-            _subtract_from(panel, item_side, start, self.dtype.type(shift))
+            if self.comm.size == 1:
+                product = self._gram_by_slabs(panel)
+            else:
+                image = self.times(panel, self._room("image", self._rows, width))
+                product = self.transposed_times(image, panel)
+            _subtract_from(product, item_side, start, self.dtype.type(shift))
+
+    def _gram_by_slabs(self, panel: np.ndarray) -> np.ndarray:
+        """A lone rank has all the items, so it keeps no whole A @ panel, and reads spilled pairs only once."""
+        (block, weights), lanes = self._at(0), lanes_of(panel)
+        totals = self._room("collected", *panel.shape)
+        totals.fill(0)
+        for first in range(0, len(block.users) - 1, _SLAB):
+            starts = block.starts[first : first + _SLAB + 1]
+            slab = block._replace(users=np.arange(len(starts), dtype=np.uint32), starts=starts)
+            image = self._room("image", len(starts), panel.shape[1])
+            image.fill(0)
+            gather(slab, weights, panel, image, lanes, None, None)
+            scatter(slab, weights, image, totals, lanes, None, None)
+        return totals
 
     def user_pulls(self, users: np.ndarray, items: np.ndarray, target: float, out: np.ndarray) -> None:
         """Collective. out = P @ items - users, where P is target * A - (A - 1) * (users @ items.T) on the pairs."""

@@ -67,7 +67,8 @@ def test_products_equal_scipy_s(comm, shape):
 
 
 @pytest.mark.parametrize("columns", [5, 110])
-def test_the_shifted_gram_product_is_right_in_every_panel(comm, columns):
+def test_the_shifted_gram_product_is_right_in_every_panel(comm, monkeypatch, columns):
+    monkeypatch.setattr("mpirank.linalg.products._SLAB", 16)
     sparse, right = likes(40, 31), np.random.default_rng(0).normal(size=(31, columns))
     dataset = dataset_of(comm, sparse)
     matrix = RingMatrix(comm, dataset.pairs, dataset.pairs.values, dataset.item_totals(comm))
