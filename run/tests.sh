@@ -18,7 +18,7 @@ cat "$report"
 [ "$status" = 0 ] || exit "$status"
 
 # Lets ranks share a core. Only rank 0 reports; a failure on any rank prints itself and ends the job.
-export MPIR_CVAR_ENABLE_HEAVY_YIELD=1
+export MPIR_CVAR_CH4_PROGRESS_THROTTLE=1 MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=64
 on_ranks() {
     echo "on $1 rank(s): ${*:2}"
     mpiexec -n "$1" python -m pytest --quiet --with-mpi -p no:cacheprovider "${@:2}" </dev/null

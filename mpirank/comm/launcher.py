@@ -21,6 +21,12 @@ OWN_LAUNCH = "MPIRANK_LAUNCHED"
 _ARGUMENTS = "MPIRANK_ARGUMENTS_"
 _LONGEST_VARIABLE = 2**15
 # With these, mpiexec would join an outer job or spread the ranks over a batch system's hosts.
+# A waiting rank sleeps, so that another can use its core. Merely yielding takes MPICH up to five times as long.
+SHARING_CORES = {
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "64",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+}
 _OF_AN_OUTER_JOB = (
     *("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "HYDRA_", "MPI_LOCAL", "PALS_"),
     *("SLURM_", "PBS_", "LSB_", "PE_HOSTFILE"),
@@ -64,7 +70,7 @@ def rank_environment(ranks: int) -> dict[str, str]:
         "OMPI_MCA_btl": "^tcp",  # one machine needs no network, and Open MPI complains of odd ones
     }
     if ranks > usable_cpus():
-        defaults |= {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OMPI_MCA_mpi_yield_when_idle": "1"}
+        defaults |= SHARING_CORES
     return defaults | {
         key: text
         for key, text in os.environ.items()

@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow.parquet
 import pytest
 
+from mpirank.comm.launcher import SHARING_CORES
 from tests.cluster.sandbox import Sandbox
 from tests.jobs import PATIENCE, Job, as_info, contents, finished, injecting, wait_for
 from tests.support import PROGRAM
@@ -49,7 +50,7 @@ LONG = ["--factors", 16, "--epochs", 500, "--negatives", 256]
 class Slurm:
     def __init__(self, sandbox, folder):
         self.sandbox = sandbox
-        self.variables = {"SLURM_CONF": str(folder / "slurm.conf"), "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
+        self.variables = {"SLURM_CONF": str(folder / "slurm.conf")} | SHARING_CORES
         (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder))
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         (folder / "munge.key").write_bytes(secrets.token_bytes(128))
