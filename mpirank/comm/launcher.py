@@ -20,13 +20,13 @@ OWN_LAUNCH = "MPIRANK_LAUNCHED"
 # The command's arguments reach the ranks in numbered variables, since mpiexec would read some, such as ":".
 _ARGUMENTS = "MPIRANK_ARGUMENTS_"
 _LONGEST_VARIABLE = 2**15
-# With these, mpiexec would join an outer job or spread the ranks over a batch system's hosts.
 # A waiting rank sleeps, so that another can use its core. Merely yielding takes MPICH up to five times as long.
 SHARING_CORES = {
     "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
     "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "64",
     "OMPI_MCA_mpi_yield_when_idle": "1",
 }
+# With these, mpiexec would join an outer job or spread the ranks over a batch system's hosts.
 _OF_AN_OUTER_JOB = (
     *("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "HYDRA_", "MPI_LOCAL", "PALS_"),
     *("SLURM_", "PBS_", "LSB_", "PE_HOSTFILE"),
