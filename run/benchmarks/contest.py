@@ -135,7 +135,7 @@ def _trial(kind: type[Peer], settings: dict, task: Task, cap: float) -> tuple[Tr
         for point in curve(kind, settings, task, cap):
             points.append(point)
             scores.append(point.figures[f"ndcg@{task.k}"])
-            if len(scores) > 4 and max(scores[-2:]) < 1.001 * max(scores[:-2]):
+            if not kind.pauses and len(scores) > 4 and max(scores[-2:]) < 1.001 * max(scores[:-2]):
                 break
     except FloatingPointError:  # it has diverged
         if not points:

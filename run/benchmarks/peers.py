@@ -24,6 +24,7 @@ class Peer:
     steps: ClassVar[tuple[int, ...]] = (0,)
     # What a search tries: ratios for some of the settings, which flip one that is true or false.
     moves: ClassVar[list[dict[str, float]]]
+    pauses = False  # whether its score may stand still for a while, and then rise
     set_up: float  # seconds of making it, without imports or bringing the matrix into the library's form
 
     def advance(self, steps: int) -> float:
@@ -79,7 +80,7 @@ class _Implicit(Peer):
 
 
 class ImplicitBPR(_Implicit):
-    steps, moves = BPR_STEPS, BPR_MOVES
+    steps, moves, pauses = BPR_STEPS, BPR_MOVES, True  # at the score of the popular list
 
     def __init__(self, matrix, factors, threads=CORES, **settings):
         from implicit.cpu.bpr import BayesianPersonalizedRanking
@@ -209,7 +210,7 @@ class _Cornac(Peer):
 
 
 class CornacBPR(_Cornac):
-    steps, moves = BPR_STEPS, BPR_MOVES
+    steps, moves, pauses = BPR_STEPS, BPR_MOVES, True  # at the score of the popular list
 
     def __init__(self, matrix, factors, regularization=0.01, threads=CORES, **settings):
         from cornac.models import BPR
