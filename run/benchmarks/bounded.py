@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,10 +36,10 @@ def _enter_cgroup(megabytes: int) -> None:
     Path(CGROUP, "cgroup.procs").write_text(str(os.getpid()))
 
 
-def _run(command: list, ranks: int, megabytes: int | None = None, caged: bool = False) -> Run:
+def _run(command: list, ranks: int, megabytes: int | None) -> Run:
     limit = ["--memory-limit", f"{megabytes}MB"] if megabytes else []
     arguments, peak, started = [*MPIRANK, *command, *limit, "-n", ranks], 0, time.perf_counter()
-    enter = (lambda: _enter_cgroup(ranks * megabytes)) if caged else None
+    enter = (lambda: _enter_cgroup(ranks * megabytes)) if CGROUP and megabytes else None
     process = psutil.Popen(list(map(str, arguments)), stderr=subprocess.PIPE, text=True, preexec_fn=enter)
     while process.poll() is None:
         with contextlib.suppress(psutil.Error, OSError, IndexError):  # a process may end at any moment
@@ -62,18 +63,31 @@ def _generate(path: Path, users: int, items: int, pairs: int) -> Path:
     return path
 
 
-def _sums(path: Path) -> object:
+def _sums(path: Path) -> str:
     """What tells whether two results have the same bits."""
     if path.suffix != ".h5":
-        return subprocess.run(["cksum"], stdin=path.open("rb"), capture_output=True).stdout
+        return harness.call("cksum", path)
     with h5py.File(path) as file:
-        return json.loads(file.attrs["checksums"]) | {"metadata": None}
+        return str(json.loads(file.attrs["checksums"]) | {"metadata": None})
+
+
+def _limited_row(bench: Bench, pairs: int, step: str, command: list) -> None:
+    runs, sums = {}, set()
+
+    def measure(megabytes: int | None) -> float:
+        runs.setdefault(megabytes, []).append(run := _run(command, 1, megabytes))
+        sums.add(_sums(command[-1]))
+        return run.seconds
+
+    free, held = bench.medians({limit: partial(measure, limit) for limit in (None, 600)}).values()
+    peaks = (max(run.peak for run in runs[limit]) for limit in (None, 600))
+    cells = next(peaks), free, next(peaks), runs[600][0].spilled, held, f"{free / held:.0%}"
+    row(f"{pairs:,}", f"`{step}`", *cells, "yes" if len(sums) == 1 else "no")
 
 
 def limited(bench: Bench) -> None:
-    columns = "seconds", "peak MB", "with the limit: seconds", "peak MB", "spilled", "speed", "same bits"
-    caged = ["in a control group of that size: speed"] * bool(CGROUP)
-    table("600 MB on one rank; 50,000 items, 50 pairs a user", "pairs", "step", *columns, *caged)
+    columns = "peak MB", "seconds", "with the limit: peak MB", "spilled", "seconds", "speed", "same bits"
+    table("600 MB on one rank; 50,000 items, 50 pairs a user", "pairs", "step", *columns)
     for pairs in 100_000, 8_000_000, 80_000_000:
         data = _generate(bench.work / f"limited-{pairs}.h5", pairs // 50, 50_000, pairs)
         for step, command in {
@@ -81,37 +95,26 @@ def limited(bench: Bench) -> None:
             "train bpr": ["train", "bpr", data, "--factors", 64, "-o", bench.model],
             "recommend": ["recommend", bench.model, "-o", bench.work / "lists.csv"],
         }.items():
-            free, expected = _run(command, 1), _sums(command[-1])
-            runs = [_run(command, 1, 600, caged) for caged in (False, True)[: 1 + bool(CGROUP)]]
-            speeds = [f"{free.seconds / run.seconds:.0%}" for run in runs]
-            same = "yes" if _sums(command[-1]) == expected else "no"
-            if pairs > 100_000:  # the first round only compiles
-                row(f"{pairs:,}", f"`{step}`", *free[:2], *runs[0], speeds[0], same, *speeds[1:])
+            if pairs == 100_000:
+                _run(command, 1, 600)  # compiles the kernels
+            else:
+                _limited_row(bench, pairs, step, command)
 
 
 def _steps(title: str, steps: dict[str, list]) -> None:
     table(f"{title}, {CORES} ranks of 2 GB", "step", "seconds", "peak MB of a rank", "spilled by a rank")
     for step, command in steps.items():
-        row(f"`{step}`", *_run(command, CORES, 2048, bool(CGROUP)))
+        row(f"`{step}`", *_run(command, CORES, 2048))
 
 
 def billion(bench: Bench) -> None:
     """Takes 45 GB of disk."""
     data, svd, lists = (bench.work / name for name in ("billion.h5", "svd.h5", "lists.parquet"))
     _generate(data, 10**7, 10**5, 10**9)
+    width = "--factors", 64
     steps = {
-        "train svd --factors 64": ["train", "svd", data, "--factors", 64, "-o", svd],
-        "train bpr --factors 64 --epochs 1": [
-            "train",
-            "bpr",
-            data,
-            "--factors",
-            64,
-            "--epochs",
-            1,
-            "-o",
-            bench.model,
-        ],
+        "train svd --factors 64": ["train", "svd", data, *width, "-o", svd],
+        "train bpr --factors 64 --epochs 1": ["train", "bpr", data, *width, "--epochs", 1, "-o", bench.model],
         "recommend": ["recommend", bench.model, "-o", lists],
     }
     _steps("A billion pairs, 10 million users, 100,000 items", steps)

@@ -4,14 +4,15 @@ from functools import partial
 
 import faiss
 import numpy as np
-from harness import CORES, Bench, holding_out, matrix_of, row, seconds, table, times
+from harness import CORES, REAL, Bench, holding_out, matrix_of, row, seconds, table, times
 from implicit.evaluation import ranking_metrics_at_k
 from peers import as_implicit
 from threadpoolctl import threadpool_limits
 
 import mpirank
 
-CASES = [("100k", 10), ("MovieLens-1M", 64), ("Gowalla", 64), ("4M", 100), ("4M", 256), ("20M, 1M items", 50)]
+REAL_CASES = list(zip(REAL, (64, 128, 128, 64), strict=True))  # with their default factors
+GENERATED_CASES = [("100k", 10), ("4M", 100), ("4M", 256), ("20M, 1M items", 50)]
 MOST_SCORES = 2 * 10**9  # past this, some of the users stand for all
 
 
@@ -80,23 +81,22 @@ def _measure(bench: Bench, name: str, factors: int) -> dict[str, float]:
     return taken | {f"implicit {what}": min(taken[what, 1], taken[what, CORES]) for what in implicits}
 
 
+def _table(bench: Bench, cases: list[tuple[str, int]]) -> None:
+    table(
+        "Seconds, ours / the peer's",
+        *["data", "factors", "top-10 for all; implicit", "`evaluate`; implicit", "similar items; faiss"],
+        "bare multiplication",
+    )
+    races = {"top": "implicit top", "evaluate": "implicit evaluate", "similar": "faiss"}
+    for case in cases:
+        taken = _measure(bench, *case)
+        both = ((taken[ours], taken[peer]) for ours, peer in races.items())
+        row(*case, *(f"{ours:.3g} / {its:.3g}, {times(its / ours)}" for ours, its in both), taken["multiply"])
+
+
 def queries(bench: Bench) -> None:
-    results = {case: _measure(bench, *case) for case in CASES}
-    for title, ours, peers in (
-        (
-            "Top-10 for all users, seconds",
-            "top",
-            {"implicit top": "implicit", "multiply": "bare multiplication"},
-        ),
-        ("Similar items, seconds", "similar", {"faiss": "faiss"}),
-        ("`evaluate`, seconds", "evaluate", {"implicit evaluate": "implicit"}),
-    ):
-        table(
-            title, "data", "factors", "mpirank", *(cell for peer in peers.values() for cell in (peer, "lead"))
-        )
-        for case, taken in results.items():
-            row(
-                *case,
-                taken[ours],
-                *(cell for peer in peers for cell in (taken[peer], times(taken[peer] / taken[ours]))),
-            )
+    _table(bench, REAL_CASES)
+
+
+def queries_generated(bench: Bench) -> None:
+    _table(bench, GENERATED_CASES)

@@ -121,13 +121,20 @@ def svd_row(bench: Bench, name: str, k: int) -> tuple[float, float]:
     return leads
 
 
-def svd_speed(bench: Bench) -> None:
+def _svd_table(bench: Bench, cases: list[tuple[str, int]]) -> None:
     """Equal accuracy is the fewest iterations that capture as much of the spectrum as scikit-learn's defaults."""
     ours = ["command", "`rsvd`", "command, default", "default's spectrum / scikit-learn's"]
     table("SVD, seconds", "data", "factors", "`randomized_svd`", "`svds`", *ours, "lead, command", "`rsvd`")
-    for cases in SVD_REAL, SVD_GENERATED:
-        leads = zip(*[svd_row(bench, *case) for case in cases], strict=True)
-        row("geometric mean", *[""] * 7, *(times(statistics.geometric_mean(way)) for way in leads))
+    leads = zip(*[svd_row(bench, *case) for case in cases], strict=True)
+    row("geometric mean", *[""] * 7, *(times(statistics.geometric_mean(way)) for way in leads))
+
+
+def svd_speed(bench: Bench) -> None:
+    _svd_table(bench, SVD_REAL)
+
+
+def svd_generated(bench: Bench) -> None:
+    _svd_table(bench, SVD_GENERATED)
 
 
 def two_ranks_row(bench: Bench, name: str, command: str) -> None:

@@ -68,6 +68,7 @@ def test_a_user_s_own_mpi_program(generated_log, tmp_path):
     "page",
     [
         "README.md",
+        "docs/walkthrough.md",
         "docs/commands.md",
         "docs/python.md",
         "docs/neighbors.md",
