@@ -11,6 +11,7 @@ from mpirank.data.generator import generate
 from mpirank.methods.bpr import BPRSettings
 from mpirank.methods.bpr import defaults as bpr
 from mpirank.methods.bpr.probe import draws_to_beat_a_like
+from mpirank.methods.neighbors.trainer import default_target_exponent
 from mpirank.methods.svd import SVDSettings
 from mpirank.methods.svd import defaults as svd
 from mpirank.settings import LogRecipe
@@ -71,6 +72,11 @@ def test_the_probe_finds_how_many_tastes_divide_the_catalogue(tastes, least, mos
 def test_the_svd_s_rules(shape, given, expected):
     found = svd.resolve(SVDSettings(factors=given), shape)
     assert (found.factors, found.oversample) == expected
+
+
+def test_the_graph_holds_popular_items_back_more_in_denser_data():
+    shapes = HUGE, SPARSE, Shape(1000, 1000, 10_000), SMALL
+    assert list(map(default_target_exponent, shapes)) == [0.3, 0.3, 0.57, 0.6]
 
 
 @pytest.mark.parametrize("ranks", [1, 3])

@@ -92,7 +92,8 @@ def test_the_graph_has_the_same_bits_on_any_ranks(sampled, ranks, shape):
 
 
 def test_samples_differ_by_seed_and_are_right_on_average(sampled):
-    tables = np.array([dense(*trained(alone(), sampled, seed=seed).graph) for seed in range(40)])
+    models = (trained(alone(), sampled, seed=seed, target_exponent=0.3) for seed in range(40))
+    tables = np.array([dense(*model.graph) for model in models])
     expected = by_formula(sampled)
     only_by_the_heavy_user = sampled.T @ sampled * (expected > 0) == 1
     for part in (50, only_by_the_heavy_user):
