@@ -7,6 +7,7 @@ and read them back, name in MEMORY_CGROUP an empty control group of your own: jo
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -52,7 +53,8 @@ def _run(command: list, ranks: int, megabytes: int | None) -> Run:
     seconds, said = time.perf_counter() - started, process.stderr.read()
     if process.returncode:
         sys.exit(f"{said}failed: {' '.join(map(str, arguments))}")
-    return Run(seconds, peak / 1024, said.partition("spilled up to ")[2].partition(" a rank")[0] or "nothing")
+    spilled = re.search(r"(?:spilled up to|after spilling) (\S+ \S+( a rank)?)", said)
+    return Run(seconds, peak / 1024, spilled[1] if spilled else "nothing")
 
 
 def _generate(path: Path, users: int, items: int, pairs: int) -> Path:
@@ -102,7 +104,7 @@ def limited(bench: Bench) -> None:
 
 
 def _steps(title: str, steps: dict[str, list]) -> None:
-    table(f"{title}, {CORES} ranks of 2 GB", "step", "seconds", "peak MB of a rank", "spilled by a rank")
+    table(f"{title}, {CORES} ranks of 2 GB", "step", "seconds", "peak MB of a rank", "spilled")
     for step, command in steps.items():
         row(f"`{step}`", *_run(command, CORES, 2048))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import matplotlib
 from harness import NEARLY, in_words, row, table, times
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 from race_results import ALS_PEERS, OURS, SETS, K, Results
 
 # The best published NDCG@20 on the same split.
@@ -57,9 +57,10 @@ def panel(axes, results: Results) -> None:
         best for who in ["popular", *drawn] if (best := results.best([who])).ndcg < bottom or who == "popular"
     ]
     words = ", ".join(f"{mark.who} {mark.ndcg:.3f}".replace(" ", "\N{NO-BREAK SPACE}") for mark in below)
-    axes.set_xlabel(textwrap.fill(f"Not shown: {words}", 48), color="#555555", size=8.5)
+    axes.set_xlabel(textwrap.fill(f"Not shown: {words}", 42), color="#555555", size=8.5)
     axes.set_title(results.name, fontweight="bold")
     axes.xaxis.set(major_formatter=FuncFormatter(lambda at, _: f"{at:g} s"), minor_locator=NullLocator())
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if max(shown) < 50 * min(shown) else (1,)))
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.grid(color="#e8e8e8")
     axes.spines[["top", "right"]].set_visible(False)
@@ -133,7 +134,7 @@ def against_the_best(everything: list[Results]) -> None:
 def everyone(everything: list[Results]) -> None:
     def cell(results: Results, who: str) -> str:
         if who not in results.runs:
-            return results.notes["left out"].get(who, "not run yet")
+            return "too large" if who in results.notes["left out"] else "not run yet"
         best, run = results.best([who]), results.runs[who]
         signs = "†" * (len(run["seconds"]) < 3) + "‡" * run["cut"]
         return f"{best.recall:.4f} / {best.ndcg:.4f}, {best.seconds:.3g} s{signs}"

@@ -137,12 +137,11 @@ class Race:
 
     def run(self) -> None:
         """In turns. A slow peer whose time is in no ratio runs once."""
-        runs, items = self.results.runs, len(self._training.items)
-        too_large = f"left out: one matrix of items by items takes {4 * items**2 / 1e9:.1f} GB"
+        runs = self.results.runs
         self.results.notes = {
             "users": len(self.final.test.users),
             "cap": CAPS[self._name],
-            "left out": {who: too_large for who in PEERS if who not in self.peers},
+            "left out": [who for who in PEERS if who not in self.peers],
         }
         for turn in range(self._bench.repeats):
             for who in [*OURS, *self.peers]:

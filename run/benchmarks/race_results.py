@@ -27,7 +27,7 @@ class Results:
     """Of one data set.
 
     `searches` has each peer's settings. `runs` has each contender's steps and scores, and a list of seconds for
-    each of its runs. `notes` says how many users were scored, what the cap was, and who was left out and why.
+    each of its runs. `notes` says how many users were scored, what the cap was, and who was left out.
     """
 
     def __init__(self, work: Path, name: str) -> None:

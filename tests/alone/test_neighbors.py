@@ -38,7 +38,7 @@ def dense(neighbors, weights):
     return table[:, :-1]
 
 
-def by_formula(liked, user=0.75, source=0.7, target=0.3):
+def by_formula(liked, user=0.75, source=0.7, target=0.6):
     liked = liked.astype(float)
     table = liked.T @ (liked * liked.sum(axis=1, keepdims=True) ** -user)
     np.fill_diagonal(table, 0)
@@ -92,8 +92,7 @@ def test_the_graph_has_the_same_bits_on_any_ranks(sampled, ranks, shape):
 
 
 def test_samples_differ_by_seed_and_are_right_on_average(sampled):
-    models = (trained(alone(), sampled, seed=seed, target_exponent=0.3) for seed in range(40))
-    tables = np.array([dense(*model.graph) for model in models])
+    tables = np.array([dense(*trained(alone(), sampled, seed=seed).graph) for seed in range(40)])
     expected = by_formula(sampled)
     only_by_the_heavy_user = sampled.T @ sampled * (expected > 0) == 1
     for part in (50, only_by_the_heavy_user):
