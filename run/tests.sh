@@ -7,7 +7,7 @@ run/install.sh test
 export PATH="$PWD/.venv/bin:$PATH"
 
 # In two halves at once, since most of these tests keep only one core busy.
-half=(tests/alone/ingest tests/alone/test_{api*,blend,neighbors,re[apq]*,tune}.py)
+half=(tests/alone/ingest tests/alone/test_{api*,blend,examples,neighbors,re[apq]*,tune}.py)
 report=$(mktemp)
 trap 'rm -f "$report"' EXIT
 python -m pytest --quiet -p no:cacheprovider "${half[@]}" >"$report" 2>&1 &

@@ -1,4 +1,4 @@
-"""Default `train bpr` beside that of an earlier checkout, in alternating runs. Prints a table of docs/quality.md.
+"""Default `train bpr` beside that of an earlier checkout, in alternating runs.
 
     python run/benchmarks/against_release.py CHECKOUT DATA WORK
 

@@ -1,4 +1,4 @@
-"""Jobs that are larger than their memory. Prints the first two tables of docs/scaling.md. Needs Linux.
+"""Jobs that are larger than their memory. Prints the first tables of docs/scaling.md. Needs Linux.
 
 Under --memory-limit alone, the system keeps spilled arrays in its cache while it has room. To make it write them out
 and read them back, name in MEMORY_CGROUP an empty control group of your own: jobs then run in it, under their limit.

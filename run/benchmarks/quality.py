@@ -1,4 +1,4 @@
-"""The quality of the default settings on real data. Prints the tables of docs/quality.md."""
+"""What ranks, values, PMI and folding in do to quality, on real data. docs/quality.md keeps most of its tables."""
 
 import gzip
 import statistics

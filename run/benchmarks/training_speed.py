@@ -91,8 +91,8 @@ def _captured(values) -> float:
     return float(np.sum(np.square(values, dtype=float)))
 
 
-def svd_row(bench: Bench, name: str, k: int) -> tuple[float, float]:
-    """Prints a row, and gives the leads of the command and of `rsvd` at equal accuracy."""
+def svd_row(bench: Bench, name: str, k: int) -> list[float]:
+    """Prints a row, and gives the leads of the default, and at equal accuracy of the command and of `rsvd`."""
     path, found = bench.prepared(name), []
     facts, matrix = bench.train("svd", path, "--factors", k), matrix_of(path)
     matrix.data = pmi(pairs_of(matrix), matrix.getnnz(0), mpirank.load(bench.model).shift)
@@ -115,7 +115,7 @@ def svd_row(bench: Bench, name: str, k: int) -> tuple[float, float]:
         "default": by_command,
     }
     taken = bench.medians(contenders)
-    leads = tuple(min(taken["sklearn"], taken["arpack"]) / taken[way] for way in ("command", "rsvd"))
+    leads = [min(taken["sklearn"], taken["arpack"]) / taken[way] for way in ("default", "command", "rsvd")]
     spectrum = _captured(facts["singular_values"]) / _captured(found[0])
     row(name, k, *taken.values(), f"{spectrum:.4f}", *map(times, leads))
     return leads
@@ -124,7 +124,8 @@ def svd_row(bench: Bench, name: str, k: int) -> tuple[float, float]:
 def _svd_table(bench: Bench, cases: list[tuple[str, int]]) -> None:
     """Equal accuracy is the fewest iterations that capture as much of the spectrum as scikit-learn's defaults."""
     ours = ["command", "`rsvd`", "command, default", "default's spectrum / scikit-learn's"]
-    table("SVD, seconds", "data", "factors", "`randomized_svd`", "`svds`", *ours, "lead, command", "`rsvd`")
+    ours += ["lead, default", "command", "`rsvd`"]
+    table("SVD, seconds", "data", "factors", "`randomized_svd`", "`svds`", *ours)
     leads = zip(*[svd_row(bench, *case) for case in cases], strict=True)
     row("geometric mean", *[""] * 7, *(times(statistics.geometric_mean(way)) for way in leads))
 

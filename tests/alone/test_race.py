@@ -31,7 +31,7 @@ def task(script):
 class Learner:
     """Takes a second to set up and two for a step. It knows the more of the test set, the nearer `rate` is to 4."""
 
-    steps, moves, set_up = (1, 2, 4, 8), ({"rate": 2},), 1.0
+    steps, moves, set_up, pauses = (1, 2, 4, 8), ({"rate": 2},), 1.0, False
 
     def __init__(self, matrix, rate, threads=2):
         self._knows = np.arange(USERS)[:, None] < USERS / (1 + abs(np.log2(rate / 4)))
