@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs into .venv, then runs the tests: tests/alone in plain processes, tests/ranks under mpiexec.
+# With --all, also the slow ones: the examples and the manual, and five ranks.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -7,12 +8,13 @@ run/install.sh test
 export PATH="$PWD/.venv/bin:$PATH"
 
 # In two halves at once, since most of these tests keep only one core busy.
-half=(tests/alone/ingest tests/alone/test_{api*,blend,examples,neighbors,re[apq]*,tune}.py)
+half=(tests/alone/ingest tests/alone/test_{api*,blend,neighbors,re[apq]*,tune}.py)
+slow=(tests/alone/test_{examples,serving_examples,papers}.py)
 report=$(mktemp)
 trap 'rm -f "$report"' EXIT
 python -m pytest --quiet -p no:cacheprovider "${half[@]}" >"$report" 2>&1 &
 status=0
-python -m pytest --quiet tests/alone "${half[@]/#/--ignore=}" || status=$?
+python -m pytest --quiet tests/alone "${half[@]/#/--ignore=}" "${slow[@]/#/--ignore=}" || status=$?
 wait $! || status=$?
 cat "$report"
 [ "$status" = 0 ] || exit "$status"
@@ -26,4 +28,8 @@ on_ranks() {
 for ranks in 1 2 3; do
     on_ranks "$ranks" tests/ranks
 done
-on_ranks 5 tests/ranks/test_als.py tests/ranks/test_svd.py tests/ranks/test_tsqr.py tests/ranks/test_storage.py
+
+if [ "${1:-}" = --all ]; then
+    on_ranks 5 tests/ranks/test_{als,svd,tsqr,storage}.py
+    python -m pytest --quiet "${slow[@]}"
+fi
