@@ -115,6 +115,9 @@ class _Job:
         def wait() -> None:
             while ready := select.select([signals, *lifeline], [], [], seconds)[0]:
                 if not (number := os.read(ready[0], 1)):  # our launcher has ended, and has said why
+                    # After a mere exit, mpiexec would leave the other ranks waiting in MPI_Init.
+                    if not self._joined:
+                        signal.raise_signal(signal.SIGKILL)
                     self._break_off("")
                 elif number[0] == signal.SIGUSR1:
                     checkpoint_wanted.set()

@@ -85,6 +85,13 @@ def test_a_kill_while_starting_leaves_no_rank_behind(data, tmp_path, victim):
     assert not visible(tmp_path)
 
 
+def test_a_kill_before_mpi_has_started_leaves_no_rank_behind(data, tmp_path):
+    slow = injecting(tmp_path, "import os, time; time.sleep(os.getenv('PMI_RANK') == '0')")
+    with Job(training("-n", data, tmp_path / "model.h5"), env=slow) as job:
+        job.reach(lambda: sum("PMI_RANK" in one.info["environ"] for one in job.processes()) == 2)
+        kill(job, job.process)
+
+
 @pytest.mark.parametrize("victim", VICTIMS)
 def test_a_kill_while_the_model_is_written_leaves_the_earlier_one(data, uninterrupted, tmp_path, victim):
     folder, sign = tmp_path / "results", tmp_path / "stalled"
