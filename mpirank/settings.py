@@ -14,6 +14,7 @@ from mpirank.wording import listed
 
 MAX_FACTORS = 2048
 MAX_NEIGHBORS = 2000
+MAX_EASE_ITEMS = 40_000  # LAPACK counts the cells of their square in 32 bits
 METRIC = "ndcg@10"  # what is validated by, unless another is named
 CHECKPOINT_SECONDS = 300
 TUNING_SECONDS = 300
@@ -34,6 +35,10 @@ def seed_setting() -> Any:
 def rounded(value: float) -> float:
     """A setting that a rule has worked out, to two digits: easy to read, and the rank count cannot show in it."""
     return float(f"{value:.2g}")
+
+
+def within(low: float, value: float, high: float) -> float:
+    return rounded(min(max(low, value), high))
 
 
 def flag_of(name: str) -> str:

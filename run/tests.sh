@@ -8,7 +8,7 @@ run/install.sh test
 export PATH="$PWD/.venv/bin:$PATH"
 
 # In two halves at once, since most of these tests keep only one core busy.
-half=(tests/alone/ingest tests/alone/test_{api*,blend,neighbors,re[apq]*,tune}.py)
+half=(tests/alone/ingest tests/alone/test_{api*,blend,ease,neighbors,re[apq]*,tune}.py)
 slow=(tests/alone/test_{examples,serving_examples,papers}.py)
 report=$(mktemp)
 trap 'rm -f "$report"' EXIT

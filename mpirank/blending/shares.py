@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from mpirank.blending.signals import BPR, GRAPH, POPULARITY, SVD, TRENDS, own_gains, popularity, stored
+from mpirank.blending.signals import BPR, POPULARITY, SVD, TRENDS, graph_in, own_gains, popularity, stored
 from mpirank.comm.base import Comm
 from mpirank.data import Model, Pairs
 from mpirank.query.scores import dots, own_part
@@ -16,7 +16,8 @@ def shares_of(
 ) -> dict[str, np.ndarray]:
     """Collective. As `Trainer.score_parts`. A dropped signal gives zeros."""
     arrays, weights = model.item_arrays, defaultdict(float, model.facts["weights"])
-    width, found = arrays["bpr"].shape[1] if "bpr" in arrays else 0, {GRAPH: graph}
+    width = arrays["bpr"].shape[1] if "bpr" in arrays else 0
+    found = {name: graph} if (name := graph_in(weights)) else {}
 
     def of_items(column: np.ndarray) -> np.ndarray:
         return model.seen.items.share.fetch(comm, column, wanted.items)

@@ -23,7 +23,8 @@ Weights = dict[str, float]  # by signal; one that is missing or 0 is dropped
 
 # A user's DBPR vector times four vectors of an item, which add up to one, so that queries pay once.
 BPR = ("bpr", "bpr direction", "smoothed", "smoothed direction")
-SVD, GRAPH, POPULARITY = "svd", "neighbors", "popularity"
+SVD, POPULARITY = "svd", "popularity"
+GRAPHS = NEIGHBORS, EASE = "neighbors", "ease"  # a model has room for one of them
 TRENDS = {"short trend": 1 / 6, "long trend": 1}  # half-lives, in windows
 OWN = ("own", "own count", "item returns", "user returns")
 OWN_LATELY = "own lately"
@@ -35,7 +36,15 @@ _STRONGEST = 20  # neighbours of an item, whose mean weight is its strength
 def signals_of(settings: BlendSettings) -> list[str]:
     timed = settings.validate_by == "time"
     own = [*OWN, *[OWN_LATELY] * timed] * settings.repeats
-    return [*BPR, SVD, GRAPH, POPULARITY, *list(TRENDS) * timed, *own]
+    return [
+        *BPR,
+        SVD,
+        NEIGHBORS,
+        *[EASE] * bool(settings.ease_items),
+        POPULARITY,
+        *list(TRENDS) * timed,
+        *own,
+    ]
 
 
 def stored(signal: str) -> str:
@@ -51,6 +60,10 @@ def uses_bpr(weights: Weights) -> bool:
     return any(map(weights.get, BPR))
 
 
+def graph_in(weights: Weights) -> str | None:
+    return next(filter(weights.get, GRAPHS), None)
+
+
 @dataclass(frozen=True)
 class Parts:
     """What a blend is made of, for this rank's users and items. A part that no weight needs may be None."""
@@ -62,7 +75,7 @@ class Parts:
     bpr: Model | None
     smoothed: np.ndarray | None
     svd: Model | None
-    graph: Model
+    graphs: dict[str, Model]  # by signal; `similar items` always needs the neighbours
 
     def for_users(self, comm: Comm, users: Ids) -> "Parts":
         """Collective. With only these users, so that trying many weights copies few vectors."""
@@ -96,13 +109,13 @@ class Parts:
             users.append(self.svd.user_vectors)
             items.append(self.svd.item_vectors)
             facts["parts"]["svd"] = self.svd.settings.as_dict()
-        if weights.get(GRAPH):
-            arrays |= {name: self.graph.item_arrays[name] for name in ("neighbors", "weights")}
-            facts["parts"]["neighbors"] = self.graph.settings.as_dict()
-        else:
+        if graph := graph_in(weights):
+            arrays |= {name: self.graphs[graph].item_arrays[name] for name in ("neighbors", "weights")}
+            facts["parts"][graph] = self.graphs[graph].settings.as_dict()
+        if graph != NEIGHBORS:
             arrays |= {
                 name: rows[:, :_SIMILAR].copy()
-                for name, rows in zip(SIMILAR_GRAPH, self.graph.graph, strict=True)
+                for name, rows in zip(SIMILAR_GRAPH, self.graphs[NEIGHBORS].graph, strict=True)
             }
         facts["taste_factors"] = items[0].shape[1] if items else 0
         bias = np.zeros((self.seen.items.share.count, 1), np.float32)
@@ -211,11 +224,11 @@ def sparse_term(comm: Comm, model: Model, pairs: Pairs) -> SparseTerm | None:
     if not (model.has_graph or model.has_repeats):
         return None
     scales = np.zeros(pairs.user_count, np.float32)
-    if model.has_graph:
+    if graph := graph_in(weights := model.facts["weights"]):
         strengths = _of_all_items(
             comm, model, "strengths", lambda: model.graph[1][:, :_STRONGEST].mean(axis=1)
         )
-        _over_lengths(pairs.offsets, pairs.items, strengths, float(model.facts["weights"][GRAPH]), scales)
+        _over_lengths(pairs.offsets, pairs.items, strengths, float(weights[graph]), scales)
     if not model.has_repeats:
         return SparseTerm(scales)
     own = np.zeros(len(pairs), np.float32)

@@ -82,9 +82,16 @@ class Softmax:
         return weights, gains
 
     def fit(
-        self, start: Mapping[str, float], costs: Mapping[str, float], positive: Collection[str]
+        self,
+        start: Mapping[str, float],
+        costs: Mapping[str, float],
+        positive: Collection[str],
+        rivals: Collection[str] = (),
     ) -> dict[str, float]:
-        """One at a time, drops the signals that gain less for a user than they cost, or that should be positive."""
+        """One at a time, drops the signals that gain less for a user than they cost, or that should be positive.
+
+        Of the `rivals`, only the one that gains most may stay.
+        """
         weights = np.array([start.get(name, 0) for name in self._names]) * self._spreads
         prices = self._users * np.array([costs.get(name, 0) for name in self._names])
         bars = np.where(prices > 0, _LEAST_GAIN_AT_A_COST + prices, _LEAST_GAIN)
@@ -92,7 +99,9 @@ class Softmax:
         while free.any():
             weights, gains = self._descend(weights, free)
             worth = np.where(signed & (weights < 0), -1, gains / bars)
-            if worth.min() >= 1:
+            if (competing := free & np.isin(self._names, list(rivals))).sum() > 1:
+                worth[~competing] = np.inf
+            elif worth.min() >= 1:
                 break
             free[worth.argmin()], weights[worth.argmin()] = False, 0
         return {

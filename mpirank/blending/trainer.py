@@ -9,7 +9,7 @@ import numpy as np
 from mpirank.blending import signals
 from mpirank.blending.holdout import Clock, clock_of, hold_out, way_to_validate
 from mpirank.blending.shares import shares_of
-from mpirank.blending.signals import SVD, Parts, Weights, signals_of, uses_bpr
+from mpirank.blending.signals import EASE, NEIGHBORS, SVD, Parts, Weights, signals_of, uses_bpr
 from mpirank.blending.weighing import Weighing, fixed, weigh
 from mpirank.comm.base import Comm
 from mpirank.comm.threads import alone
@@ -20,9 +20,10 @@ from mpirank.jit.dots import row_dots
 from mpirank.linalg.tall import set_lengths
 from mpirank.methods import METHODS
 from mpirank.methods.blend import BlendSettings
+from mpirank.methods.graphs import EASE_ITEMS, EASE_PART, parts_of_the_most_popular
 from mpirank.methods.trainer import SparseTerm, Trainer, two_pairs
 from mpirank.query.graph import graph_scores
-from mpirank.settings import Settings, rounded
+from mpirank.settings import MAX_NEIGHBORS, Settings, rounded
 from mpirank.training.loop import train
 from mpirank.training.starting import compile_kernels, start_from
 from mpirank.wording import listed
@@ -33,17 +34,27 @@ _GROWTH = 1.25  # of the pairs, beyond which --init fits the weights again; a te
 _WARM_SPEED = 3  # from an earlier model, DBPR takes so many times fewer epochs
 _SVD_ITERATIONS = 6
 _USUAL_NEIGHBORS = 100
+_EASE_WORK_A_PAIR = 6000  # where inverting takes the cube of its items
 # Beside a signal of popularity, a graph does best that leans less to popular items than it would alone.
 _EXPONENTS = {"user_exponent": 0.5, "source_exponent": 0.8, "target_exponent": 0.5}
 
 
 def _part_settings(blend: BlendSettings, method: str) -> Any:
+    if method == "ease":  # half of its weights are negative
+        neighbors = min(2 * blend.neighbors, MAX_NEIGHBORS) if blend.neighbors else None
+        return METHODS[method].settings(top_items=blend.ease_items, neighbors=neighbors)
     values = {
         "bpr": {name: getattr(blend, name) for name in _OF_BPR},
         "svd": {"factors": blend.svd_factors, "iterations": _SVD_ITERATIONS},
         "neighbors": {"neighbors": blend.neighbors, **_EXPONENTS},
     }
-    return METHODS[method].settings(**values[method], seed=blend.seed)  # type: ignore[call-arg]
+    return METHODS[method].settings(**values[method], seed=blend.seed)
+
+
+def _default_ease_items(counts: np.ndarray) -> int:
+    """As many as take about the time of another part, or 0 if those have too few of the pairs."""
+    items = min(len(counts), EASE_ITEMS, int(rounded(np.cbrt(_EASE_WORK_A_PAIR * counts.sum()))))
+    return items if parts_of_the_most_popular(counts)[items - 1] >= EASE_PART else 0
 
 
 def _resolved(comm: Comm, dataset: Dataset, settings: Settings, warm: bool = False) -> Any:
@@ -98,6 +109,9 @@ class BlendTrainer(Trainer):
             **{name: getattr(bpr, name) for name in _OF_BPR},
             svd_factors=min(svd.factors, given.svd_factors or 2 * bpr.factors),
             neighbors=given.neighbors or min(graph.neighbors, _USUAL_NEIGHBORS),
+            ease_items=_default_ease_items(dataset.item_totals(comm))
+            if given.ease_items is None
+            else given.ease_items,
             validate_by=given.validate_by or way_to_validate(comm, dataset, given.repeats),
         )
 
@@ -197,10 +211,14 @@ class BlendTrainer(Trainer):
         svd_settings = _part_settings(settings, "svd")
         svd_settings.factors = min(svd_settings.factors, *dataset.shape(comm)[:2])
         svd = train(comm, dataset, svd_settings) if not weights or weights[SVD] else None
-        graph = train(comm, dataset, _part_settings(settings, "neighbors"))
+        with_ease = weights.get(EASE) if weights else settings.ease_items
+        graphs = {
+            name: train(comm, dataset, _part_settings(settings, name))
+            for name in (NEIGHBORS, EASE)[: 1 + bool(with_ease)]
+        }
         seen, columns = signals.seen_and_columns(comm, dataset, clock, settings.repeats)
         return Parts(
-            settings, seen, clock, columns, bpr, signals.smoothed(comm, bpr) if bpr else None, svd, graph
+            settings, seen, clock, columns, bpr, signals.smoothed(comm, bpr) if bpr else None, svd, graphs
         )
 
     def finish(self) -> Model:

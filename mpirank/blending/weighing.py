@@ -6,7 +6,9 @@ import numpy as np
 
 from mpirank.blending.signals import (
     BPR,
-    GRAPH,
+    EASE,
+    GRAPHS,
+    NEIGHBORS,
     OWN,
     OWN_LATELY,
     POPULARITY,
@@ -14,6 +16,7 @@ from mpirank.blending.signals import (
     TRENDS,
     Parts,
     Weights,
+    graph_in,
     signals_of,
 )
 from mpirank.blending.softmax import Softmax
@@ -31,16 +34,24 @@ from mpirank.wording import counted
 _CANDIDATES = 40  # from each part
 _PAIRS_A_USER, _USERS = 250, (3000, 10_000)  # the sample grows with the work of training
 _FEWEST_USERS = 100  # with a held-out item among their candidates
-_COSTS = {SVD: 0.001, GRAPH: 0.001}  # to queries, as a loss for each user
+_COSTS = {SVD: 0.001, NEIGHBORS: 0.001, EASE: 0.002}  # to queries, as a loss for each user
 
 _TIE_BREAK = {POPULARITY: 1e-6}
 _BUY_AGAIN = {"own": 100, "own count": 1, OWN_LATELY: 1}
 _ALONE: dict[str, Weights] = {
     **{name: {name: 1} for name in (BPR[0], SVD, POPULARITY, *TRENDS)},
-    GRAPH: {GRAPH: 1} | _TIE_BREAK,
+    **{name: {name: 1} | _TIE_BREAK for name in GRAPHS},
     OWN[0]: _BUY_AGAIN | _TIE_BREAK,
 }
-_FIXED = {"bpr": 1, GRAPH: 0.5, POPULARITY: 0.1, "long trend": 0.4, "own": 1, "own count": 1, OWN_LATELY: 1}
+_FIXED = {
+    "bpr": 1,
+    NEIGHBORS: 0.5,
+    POPULARITY: 0.1,
+    "long trend": 0.4,
+    "own": 1,
+    "own count": 1,
+    OWN_LATELY: 1,
+}
 
 
 class Weighing(NamedTuple):
@@ -79,6 +90,11 @@ def weigh(comm: Comm, parts: Parts, valid: Dataset, metric: str) -> Weighing:
 
     assert weights
     best = max(scores, key=lambda name: scores[name])
+    # The loss is not the metric, and may give too little to a part that alone does better than the sum.
+    while score < scores[best] and weights.get(best):
+        if (higher := trial.score(more := weights | {best: 2 * weights[best]})) <= score:
+            break
+        weights, score = more, higher
     where = f"on {counted(len(sample.users), 'user')} held out"
     # The best of several parts is partly luck, so the sum gives way only beyond about two standard errors.
     if score < (1 - 2 / len(sample.users) ** 0.5) * scores[best]:
@@ -106,8 +122,8 @@ class _Trial:
 
     def _model(self, weights: Weights) -> Model:
         model = self._parts.blended(weights)
-        if model.has_graph:
-            model.cache["graph"] = graph_of(self._comm, self._parts.graph)
+        if graph := graph_in(weights):
+            model.cache["graph"] = graph_of(self._comm, self._parts.graphs[graph])
         return model
 
     def score(self, weights: Weights) -> float:
@@ -136,4 +152,5 @@ class _Trial:
             model = self._model({name: 1})
             vectors = model.seen.users.share.fetch(self._comm, model.user_vectors, users)
             signals[name] = pair_scores(self._comm, model, vectors, seen, candidates)
-        return Softmax(self._comm, signals, wanted[kept], counts).fit(start, _COSTS if prunes else {}, _COSTS)
+        softmax = Softmax(self._comm, signals, wanted[kept], counts)
+        return softmax.fit(start, _COSTS if prunes else {}, positive=_COSTS, rivals=GRAPHS)

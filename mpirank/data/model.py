@@ -28,8 +28,8 @@ class State:
 class Model:
     """Every model has float32 "factors" on both sides, and the items' int32 "counts" of users.
 
-    With a graph, each item also has a row of "neighbors", best first and ending in -1, and one of their positive
-    "weights". A method may add other arrays. All are split, joined and stored alike.
+    With a graph, each item also has a row of "neighbors", best first and ending in -1, and one of their
+    "weights", which may be negative. A method may add other arrays. All are split, joined and stored alike.
     """
 
     settings: Settings  # with every default resolved

@@ -58,6 +58,15 @@ def cholesky(square: np.ndarray) -> np.ndarray | None:
     return None if failed[0] else np.triu(result)
 
 
+def invert_symmetric(square: np.ndarray) -> bool:
+    """In place, of a float32 matrix whose upper triangle stands for it all. False unless it is positive definite."""
+    width, failed = len(square), np.zeros(1, np.intc)
+    _call("lapack", "spotrf", b"L", width, square, width, failed)
+    if not failed[0]:
+        _call("lapack", "spotri", b"L", width, square, width, failed)
+    return not failed[0]
+
+
 def stacked_r(triangle: np.ndarray, below: np.ndarray, both_triangles: bool = True) -> np.ndarray:
     """The R, in float64 and with no negative number on its diagonal, of a triangle on top of other rows."""
     result, below = (part.astype(np.float64, order="F") for part in (triangle, below))

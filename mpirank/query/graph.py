@@ -11,7 +11,7 @@ from mpirank.data import Model, Pairs, Share, offsets_of
 from mpirank.jit.heaps import EMPTY, unpack
 from mpirank.jit.vectors import padded_zeros
 from mpirank.methods.trainer import SparseTerm
-from mpirank.query.sparse_scan import GraphBlock, Rows, rescore, sums_at
+from mpirank.query.sparse_scan import EVERY, LIFTED, NONE, GraphBlock, Rows, rescore, sums_at
 from mpirank.query.topk import Catalogue, Lists, in_runs, lengths_of
 
 _ROUNDING = 1e-5  # of a dot product, as a part of its vectors' lengths
@@ -23,7 +23,7 @@ def graph_of(comm: Comm, model: Model) -> GraphBlock:
     """Collective. The entries that lead to this rank's share of the items, at the same size on every rank."""
     if "graph" not in model.cache:
         share, (neighbors, weights) = model.seen.items.share, model.graph
-        filled = (neighbors >= 0) & (weights > 0)  # the kernels take a sum of 0 for an item not yet touched
+        filled = neighbors >= 0
         counts, targets, weights = filled.sum(axis=1), neighbors[filled], weights[filled]
         if comm.size > 1:
             route, sources = (
@@ -76,6 +76,7 @@ class SparseCatalogue:
         self._vectors[: len(vectors), : vectors.shape[1]] = vectors
         self._eligible[: len(vectors)] = True if eligible is None else eligible
         self._longest = comm.largest(float(lengths_of(vectors).max(initial=0)))
+        self._has_negatives = comm.any(self._graph.weights.min(initial=0) < 0)
         self._entries_an_item = len(self._graph.targets) // self._share.total + 1
 
     def top_k(
@@ -89,11 +90,12 @@ class SparseCatalogue:
         vectors = np.zeros((len(queries), self._vectors.shape[1]), np.float32)
         vectors[:, : queries.shape[1]] = queries
         heaps, lasts = np.full((len(queries), k), EMPTY), best.scores[:, -1].copy()
+        looks = np.full(len(queries), LIFTED, np.int8)
 
         def rescore_run(first: int, start: int, stop: int) -> None:
             run, block = slice(start, stop), (first, self._vectors, self._eligible, self._graph)
             rows = _rows(seen, run, term.emphasis), _rows(barred, run), _rows(own, run, own.values)
-            about = vectors[run], term.scales[run], lasts[run], _ROUNDING * self._longest
+            about = vectors[run], term.scales[run], lasts[run], looks[run], _ROUNDING * self._longest
             try:
                 room = self._rooms.pop()
             except IndexError:
@@ -101,7 +103,17 @@ class SparseCatalogue:
             rescore(about, *rows, best.indexes[run], block, room, heaps[run])
             self._rooms.append(room)
 
-        products = _PRODUCTS_AN_ENTRY * self._entries_an_item * len(seen) // max(1, len(queries))
-        for owner in visit(comm, self._vectors, self._eligible, *self._graph):
-            in_runs(comm, len(queries), products, partial(rescore_run, self._share.bounds[owner]))
-        return Lists(*unpack(heaps))
+        def pass_around() -> Lists:
+            products = _PRODUCTS_AN_ENTRY * self._entries_an_item * len(seen) // max(1, len(queries))
+            for owner in visit(comm, self._vectors, self._eligible, *self._graph):
+                in_runs(comm, len(queries), products, partial(rescore_run, self._share.bounds[owner]))
+            return Lists(*unpack(heaps))
+
+        lists = pass_around()
+        if not self._has_negatives:
+            return lists
+        # A list that ends below the k-th dot product may lack an item that the term did not lift.
+        if not comm.any((sunk := (best.indexes[:, -1] >= 0) & (lists.scores[:, -1] < lasts)).any()):
+            return lists
+        looks[:], heaps[sunk] = np.where(sunk, EVERY, NONE), EMPTY
+        return pass_around()

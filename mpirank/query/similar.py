@@ -65,11 +65,12 @@ def _with_graph(comm: Comm, model: Model, listed: np.ndarray, allowed: np.ndarra
 
 
 def _by_graph(model: Model, allowed: np.ndarray | None, comm: Comm, indexes: np.ndarray, k: int) -> Lists:
-    """Collective. The start of each item's row, so a list holds only items with which it shares a user."""
-    share = model.seen.items.share
+    """Collective. The start of each item's row, so a list holds only items that it has a positive weight for."""
+    share, columns = model.seen.items.share, slice(k if allowed is None else None)
+    neighbors, weights = (share.fetch(comm, rows[:, columns], indexes) for rows in model.graph)
+    neighbors = np.where(weights > 0, neighbors, -1)
     if allowed is None:
-        return Lists(*(share.fetch(comm, rows[:, :k], indexes) for rows in model.graph))
-    neighbors, weights = (share.fetch(comm, rows, indexes) for rows in model.graph)
+        return Lists(neighbors, weights)
     passed = share.fetch(comm, allowed, neighbors.clip(0).ravel())
     return _closed_up(np.where(passed.reshape(neighbors.shape), neighbors, -1), weights, k)
 

@@ -1,7 +1,7 @@
 """Adding a sparse term to the scores of one block of items, so that the best k stay exact.
 
-The term is never negative, but for a user's own items. So an item outside a query's best k by dot product can
-only enter its list if the term lifts it from the k-th dot product to the list's threshold. Few are left to score.
+An item outside a query's best k by dot product can only enter its list if the term takes it from the k-th dot
+product to the list's threshold. Unless negative weights have pulled that threshold down, few are left to score.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +12,11 @@ from mpirank.jit.compiling import inlined, kernel
 from mpirank.jit.dots import row_dot
 from mpirank.jit.heaps import offer, threshold
 
-_DONE = np.float32(-1)  # in place of an item's sum: it is scored already, or barred
+LIFTED, EVERY, NONE = range(
+    3
+)  # which items a pass looks at for a query: those with a sum above 0, all or none
+_NEARLY_ZERO = np.finfo(np.float32).tiny  # for a sum that cancels out, since 0 is for an item not yet touched
+_DONE = np.float32(-np.inf)  # in place of an item's sum: it is scored already, or barred
 _FIRST_PART = np.float32(0.25)  # of the highest sum; scoring those above it first raises the threshold soon
 
 
@@ -42,7 +46,8 @@ def _add_rows(sources: Rows, query: int, graph: GraphBlock, sums: np.ndarray, to
             item = graph.targets[np.uint64(entry)]
             touched[count] = item
             count = np.uint32(count + (sums[item] == 0))
-            sums[item] += weight * graph.weights[np.uint64(entry)]
+            total = sums[item] + weight * graph.weights[np.uint64(entry)]
+            sums[item] = total if total != 0 else _NEARLY_ZERO
     return count
 
 
@@ -66,17 +71,21 @@ def rescore(
 ) -> None:
     """Offer a block's items to each query's heap.
 
-    `queries` has their vectors, their scales, the last dot product of `best`, and its error for a unit query.
+    `queries` has their vectors, their scales, the last dot product of `best`, which items to look at, and a
+    dot product's error for a unit query.
     The items in `sure` are scored in any case: its rows with their weights as gains, and the query's `best`.
     """
-    vectors, scales, lasts, slack = queries
+    vectors, scales, lasts, looks, slack = queries
     (first, item_vectors, eligible, graph), (sums, touched) = block, room
     for query in range(len(heaps)):
-        count, vector, scale = (
-            _add_rows(sources, query, graph, sums, touched),
-            vectors[query],
-            scales[query],
-        )
+        if looks[query] == NONE:
+            continue
+        vector, scale, lowest = vectors[query], scales[query], np.float32(0)
+        count = _add_rows(sources, query, graph, sums, touched)
+        if looks[query] == EVERY:
+            count, lowest = np.uint32(len(sums)), _DONE
+            for place in range(len(sums)):
+                touched[place] = place
         for entry in range(sure.offsets[query], sure.offsets[query + 1]):
             item = np.uint64(sure.items[entry] - first)
             if item < np.uint64(len(sums)) and eligible[item]:
@@ -95,7 +104,7 @@ def rescore(
         highest, least = np.float32(0), threshold(heaps[query, 0])
         for place in touched[:count]:
             highest = max(highest, sums[place])
-        for floor in (_FIRST_PART * highest, np.float32(0)):
+        for floor in (_FIRST_PART * highest, lowest):
             for place in touched[:count]:
                 total = sums[place]
                 if total > floor and bound + scale * total >= least and eligible[place]:

@@ -84,6 +84,11 @@ def test_noise_is_dropped_and_so_is_a_signal_of_the_wrong_sign():
     assert [name for name, weight in found.items() if weight] == ["a", "b"]
 
 
+def test_of_two_rivals_only_the_better_stays():
+    found = fitted_on(2, *candidates(), costs={}, positive=(), rivals="ab")
+    assert found["a"] > found["b"] == 0 > found["c"]
+
+
 def test_trends_and_repeats_beat_every_single_method(shop, models):
     training, test = shop
     for repeats, model in models.items():

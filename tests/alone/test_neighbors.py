@@ -111,9 +111,21 @@ def test_graph_scores_are_the_sums_of_the_seen_items_rows(ranks):
     np.testing.assert_allclose(on_threads(ranks, scores)[0], (LIKED @ by_formula(LIKED))[wanted], rtol=1e-5)
 
 
+def signed(model):
+    """With weights of one size and mostly below 0, so that sums cancel out and lists sink."""
+    neighbors = model.graph[0]
+    sources = model.seen.items.share.indexes()[:, None]
+    weights = np.where((neighbors + sources) % 3, -0.25, 0.25).astype(np.float32) * (neighbors >= 0)
+    return replace(model, item_arrays=model.item_arrays | {"weights": weights})
+
+
 @pytest.mark.parametrize("ranks", RANKS)
+@pytest.mark.parametrize("negatives", [False, True])
 @pytest.mark.parametrize("seen_items", ["barred", "kept", "with gains", "with gains and no graph"])
-def test_top_k_with_a_sparse_term_is_exact(ranks, seen_items):
+def test_top_k_with_a_sparse_term_is_exact(ranks, negatives, seen_items):
+    def model_on(comm):
+        return signed(trained(comm, neighbors=50)) if negatives else trained(comm, neighbors=8)
+
     random, seen = np.random.default_rng(ranks), LIKED > 0
     users, items = (random.normal(size=(count, 5)).astype(np.float32) for count in seen.shape)
     users[:30, 0], items[:, 0] = -9, 1 + abs(items[:, 0])  # all of these users' dot products are negative
@@ -123,11 +135,11 @@ def test_top_k_with_a_sparse_term_is_exact(ranks, seen_items):
     disliked = (random.random(seen.shape) < 0.1) & ~seen
     disliked[40] = ~seen[40]
     barred = disliked | seen & (seen_items == "barred")
-    table = dense(*trained(alone(), neighbors=8).graph) * ("no graph" not in seen_items)
+    table = dense(*model_on(alone()).graph) * ("no graph" not in seen_items)
     scores = users.astype(float) @ items.T + scales[:, None] * (LIKED @ table) + gains
 
     def check(comm):
-        model = trained(comm, neighbors=8)
+        model = model_on(comm)
         if "no graph" in seen_items:
             model = replace(model, item_arrays={"factors": model.item_vectors})
         span, rows = model.seen.items.share.span, uneven_rows(comm, np.arange(len(users)))

@@ -31,7 +31,9 @@ PERSONAL = [name for name, method in METHODS.items() if method.personal]
 
 
 def every_signal(settings):
-    return Weighing({name: 0.3 + 0.1 * place for place, name in enumerate(signals_of(settings))}, "", {})
+    """But of the two graphs, only EASE, whose weights have both signs."""
+    weights = {name: 0.3 + 0.1 * place for place, name in enumerate(signals_of(settings))}
+    return Weighing(weights | {"neighbors": 0}, "", {})
 
 
 @pytest.fixture(scope="module")

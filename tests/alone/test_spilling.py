@@ -62,7 +62,7 @@ def test_spilled_arrays_behave_as_others_do_and_leave_no_file(tmp_path):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-@pytest.mark.parametrize("kind", ["Blend", "BPR", "SVD", "ALS", "Neighbors", "Popular"])
+@pytest.mark.parametrize("kind", ["Blend", "BPR", "SVD", "ALS", "Neighbors", "EASE", "Popular"])
 def test_spilling_changes_no_bit_of_a_model_or_its_lists(data, tmp_path, caplog, kind, ranks):
     caplog.set_level(logging.INFO, "mpirank")
     settings = {"epochs": 2} if kind in ("Blend", "BPR") else {}

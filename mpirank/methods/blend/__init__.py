@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from mpirank.methods.base import VECTOR_OVERHEAD, Curve, Method, Range
-from mpirank.settings import MAX_FACTORS, MAX_NEIGHBORS, Settings, seed_setting, setting
+from mpirank.settings import MAX_EASE_ITEMS, MAX_FACTORS, MAX_NEIGHBORS, Settings, seed_setting, setting
 
 
 @dataclass(kw_only=True, eq=False)
 class BlendSettings(Settings):
-    """The best lists: DBPR, the SVD, neighbours, trends and repeats, with weights fitted to the data."""
+    """The best lists: DBPR, the SVD, neighbours or EASE, trends and repeats, with weights fitted to the data."""
 
     method = "blend"
 
@@ -22,6 +22,9 @@ class BlendSettings(Settings):
     regularization: float | None = setting(None, float, "How much DBPR's steps shrink its vectors.")
     svd_factors: int | None = setting(None, int, "Length of the SVD's vectors.", 1, MAX_FACTORS)
     neighbors: int | None = setting(None, int, "How many each item keeps.", 1, MAX_NEIGHBORS)
+    ease_items: int | None = setting(
+        None, int, "How many items EASE fits; 0 leaves it out.", 0, MAX_EASE_ITEMS
+    )
     seed: int = seed_setting()
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from mpirank.data import Shape
 from mpirank.methods.bpr import BPRSettings
-from mpirank.settings import rounded
+from mpirank.settings import rounded, within
 
 
 @dataclass(kw_only=True, eq=False)
@@ -23,13 +23,9 @@ class Resolved(BPRSettings):
         return self.user_regularization, self.positive_regularization, self.negative_regularization
 
 
-def _within(low: float, value: float, high: float) -> float:
-    return rounded(min(max(low, value), high))
-
-
 def start_length(shape: Shape) -> float:
     """Of the vectors from the SVD. Steps turn a short vector sooner, and an SVD of little data is mostly noise."""
-    return _within(0.3, (shape.pairs / 400_000) ** 0.5, 1.5)
+    return within(0.3, (shape.pairs / 400_000) ** 0.5, 1.5)
 
 
 def start_iterations(shape: Shape) -> int:
@@ -46,22 +42,22 @@ def resolve(given: BPRSettings, shape: Shape, probe: Callable[[], float], warm: 
     start = "random" if warm else given.start or "svd"
     # The probe's few factors tell less of a large catalogue than the model's will.
     negatives = given.negatives or round(
-        _within(4, 0.75 * probe() * (min(shape.items, 50_000) / 3500) ** 0.25, 160)
+        within(4, 0.75 * probe() * (min(shape.items, 50_000) / 3500) ** 0.25, 160)
     )
     regularization = given.regularization
     if regularization is None:
-        most = _within(
+        most = within(
             0.06, 0.06 * (shape.pairs / 10_000) ** 0.35, 0.11
         )  # more would wipe what little is known
-        strength = _within(0.004, 0.034 * size**-0.4 * (pairs_a_user / 25) ** -0.35, most)
+        strength = within(0.004, 0.034 * size**-0.4 * (pairs_a_user / 25) ** -0.35, most)
         regularization = rounded(strength * min(1, negatives / 4))  # easy negatives pull less against it
     more_epochs, faster = (0.5, 0.5) if warm else (4, 1.5) if start == "random" else (1, 1)
-    epochs = min(200, round(_within(6, 17 / min(size, size**0.5), 150) * more_epochs))
+    epochs = min(200, round(within(6, 17 / min(size, size**0.5), 150) * more_epochs))
     defaults: dict[str, Any] = {
         "factors": 128 if shape.items >= 20_000 and shape.pairs >= 200_000 else 64,
         "epochs": epochs,
         "negatives": negatives,
-        "learning_rate": rounded(faster * _within(0.05, 0.07 * size**-0.2, 0.1)),
+        "learning_rate": rounded(faster * within(0.05, 0.07 * size**-0.2, 0.1)),
         "regularization": regularization,
         "user_regularization": regularization,
         "positive_regularization": regularization,
