@@ -88,12 +88,12 @@ def _tell(message: str) -> None:
 
 class _Job:
     def __init__(self, place: Place) -> None:
-        self._place = place
+        self._place, self._is_alone = place, place.size == 1 and place.exact
         self._joined: MpiComm | None = None
         self._ending = threading.Lock()  # taken for good by whichever thread decides how this rank ends
 
     def join(self) -> "Comm":
-        if self._place.size == 1 and self._place.exact:
+        if self._is_alone:
             from mpirank.comm.threads import alone
 
             return alone()
@@ -115,14 +115,11 @@ class _Job:
         def wait() -> None:
             while ready := select.select([signals, *lifeline], [], [], seconds)[0]:
                 if not (number := os.read(ready[0], 1)):  # our launcher has ended, and has said why
-                    # After a mere exit, mpiexec would leave the other ranks waiting in MPI_Init.
-                    if not self._joined:
-                        signal.raise_signal(signal.SIGKILL)
-                    self._break_off("")
+                    self._break_off("", only_here=True)
                 elif number[0] == signal.SIGUSR1:
                     checkpoint_wanted.set()
                 elif number[0] in (signal.SIGINT, signal.SIGTERM):
-                    self._break_off(describe(KeyboardInterrupt())[0])
+                    self._break_off(describe(KeyboardInterrupt())[0], only_here=True)
             self._break_off(
                 f"error: the ranks did not finish within {seconds:g} s. Check that the hosts reach each other"
                 " and the file system, and that MPI uses the right network (UCX_NET_DEVICES, FI_PROVIDER)."
@@ -130,13 +127,14 @@ class _Job:
 
         threading.Thread(target=wait, daemon=True).start()
 
-    def _break_off(self, message: str) -> None:
+    def _break_off(self, message: str, only_here: bool = False) -> None:
         """From the watching thread, which cannot confer with other ranks while the main one is in MPI.
 
         MPI_Abort is the only call that we ever make beside another. It just tells the launcher, and exits.
+        `only_here` is for a cause that the other ranks may never meet.
         """
         if self._ending.acquire(timeout=_DEFERENCE_SECONDS):
-            self._abort(message, 1, first=self._place.rank == 0)
+            self._abort(message, 1, self._place.rank == 0, only_here)
         os._exit(1)
 
     def fail(self, error: BaseException) -> NoReturn:
@@ -171,7 +169,7 @@ class _Job:
         MPI.Finalize()
         os._exit(status)
 
-    def _abort(self, message: str, status: int, first: bool) -> NoReturn:
+    def _abort(self, message: str, status: int, first: bool, only_here: bool = False) -> NoReturn:
         _clean_up()
         if not first:
             time.sleep(_DEFERENCE_SECONDS)
@@ -182,4 +180,7 @@ class _Job:
             time.sleep(0.1)  # for the launcher to pass the message on
             _clean_up()  # the main thread may have worked on
             failing.abort(status)
+        elif only_here and not self._is_alone:
+            # After a mere exit, mpiexec would leave the other ranks waiting in MPI_Init.
+            signal.raise_signal(signal.SIGKILL)
         os._exit(status)

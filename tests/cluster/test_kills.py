@@ -35,6 +35,14 @@ if "PMI_RANK" in os.environ:
 
     hdf5._writer = stalling
 """
+ENDED_BEFORE_MPI = """
+import os, signal, time
+
+if os.getenv("PMI_RANK") == "{rank}":
+    from mpirank.comm import library
+
+    library.start = lambda place: (signal.raise_signal(signal.SIGTERM), time.sleep(600))
+"""
 
 
 def training(launcher, data, model, *options):
@@ -83,6 +91,14 @@ def test_a_kill_while_starting_leaves_no_rank_behind(data, tmp_path, victim):
         time.sleep(random.Random(victim).uniform(0, 0.5))
         kill(job, target)
     assert not visible(tmp_path)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_rank_that_is_ended_before_mpi_has_started_ends_the_others(data, tmp_path, rank):
+    ended = injecting(tmp_path, ENDED_BEFORE_MPI.format(rank=rank))
+    with Job(training("-n", data, tmp_path / "model.h5"), env=ended) as job:
+        assert job.end(ENDS_WITHIN) != 0
+        assert "interrupted" in job.stderr
 
 
 def test_a_kill_before_mpi_has_started_leaves_no_rank_behind(data, tmp_path):
