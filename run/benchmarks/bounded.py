@@ -82,8 +82,8 @@ def _limited_row(bench: Bench, pairs: int, step: str, command: list) -> None:
         return run.seconds
 
     free, held = bench.medians({limit: partial(measure, limit) for limit in (None, 600)}).values()
-    peaks = (max(run.peak for run in runs[limit]) for limit in (None, 600))
-    cells = next(peaks), free, next(peaks), runs[600][0].spilled, held, f"{free / held:.0%}"
+    free_peak, held_peak = (max(run.peak for run in runs[limit]) for limit in (None, 600))
+    cells = free_peak, free, held_peak, runs[600][0].spilled, held, f"{free / held:.0%}"
     row(f"{pairs:,}", f"`{step}`", *cells, "yes" if len(sums) == 1 else "no")
 
 

@@ -111,7 +111,8 @@ def medians(contenders: dict, repeats: int = 3) -> dict:
 
 def _without_dislikes(path: Path) -> None:
     """Peers know none, and leaving those out of our lists would flatter them."""
-    save_dataset(alone(), path, replace(load_dataset(alone(), path), aside={}))
+    if (dataset := load_dataset(alone(), path)).aside:  # an earlier checkout's file must keep its format
+        save_dataset(alone(), path, replace(dataset, aside={}))
 
 
 def whole_process(command: list) -> tuple[float, list[float]]:
