@@ -15,7 +15,7 @@ from race_results import ALS_PEERS, OURS, SETS, K, Results
 # The best published NDCG@20 on the same split.
 RECORDS = {"Gowalla": ("NESCL", 0.1617), "Yelp2018": ("LightGCN with BSL", 0.0617)}
 OUR_COLOUR = "#d1400f"
-OUR_MARKERS = {"blend": "*", "bpr": "o", "als": "s", "svd": "D", "neighbors": "^"}
+OUR_MARKERS = {"blend": "*", "bpr": "o", "als": "s", "svd": "D", "neighbors": "^", "ease": "P"}
 # A family of methods has one marker, whoever made it, and a library has one colour.
 PEER_STYLES = {
     "implicit ALS": ("#0072b2", "s"),
@@ -48,7 +48,7 @@ def panel(axes, results: Results) -> None:
         axes.text(0.02, record, holder, transform=axes.get_yaxis_transform(), va="bottom", color="#555555")
         top = max(top, record)
     # What is far below would squeeze the rest together, so it is named under the panel.
-    bottom = 0.95 * min(0.7 * top, *(results.best([who]).ndcg for who in OUR_MARKERS))
+    bottom = 0.95 * min(0.7 * top, *(results.best([who]).ndcg for who in drawn if who in OURS))
     shown = [mark.seconds for mark in results.marks(drawn) if mark.ndcg > bottom]
     axes.set(
         xscale="log", xlim=(min(shown) / 1.8, max(shown) * 1.6), ylim=(bottom, top + 0.1 * (top - bottom))
@@ -162,7 +162,7 @@ if __name__ == "__main__":
     parser.add_argument("-o", "--output", type=Path, default=picture, help="an .svg or .png; docs/race.svg")
     options = parser.parse_args()
     kept = [Results(options.work, name) for name in SETS]
-    if not (kept := [results for results in kept if {*OURS, *ALS_PEERS} <= results.runs.keys()]):
+    if not (kept := [results for results in kept if {"popular", *ALS_PEERS} <= results.runs.keys()]):
         sys.exit(f"{options.work} has no results; run race.py first")
     draw(kept, options.output)
     for section in against_als, against_the_best, everyone, searches:

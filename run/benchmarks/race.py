@@ -19,8 +19,9 @@ from race_results import ALS_PEERS, OURS, SETS, K, Results
 
 import mpirank
 from mpirank.comm.threads import alone
+from mpirank.data import Dataset
 from mpirank.evaluation.splits import parts_of, sample_users
-from mpirank.methods import METHODS
+from mpirank.methods import METHODS, graphs
 from mpirank.settings import SplitRule
 from mpirank.storage.datasets import load_dataset
 
@@ -77,6 +78,14 @@ PEERS = {
 BY_EVENTS = {"half_life": 45.0, "count_power": 1.0}
 
 
+def _suits_ease(training: Dataset) -> bool:
+    """Whether ours accepts it at its defaults."""
+    return (
+        graphs.parts_of_the_most_popular(training.item_totals(alone()))[: graphs.EASE_ITEMS][-1]
+        >= graphs.EASE_PART
+    )
+
+
 class Race:
     """On one data set."""
 
@@ -86,6 +95,7 @@ class Race:
         self._thinning = THINNING if len(self._training.pairs) > LARGE else 1
         self.final = Task(self._training, test, K, TEST_USERS)
         self._validation = cache(self._held_out)
+        self.ours = [who for who in OURS if who != "ease" or _suits_ease(self._training)]
         self.peers = [who for who in PEERS if "EASE" not in who or len(self._training.items) <= EASE_ITEMS]
 
     def _held_out(self) -> Task:
@@ -141,10 +151,10 @@ class Race:
         self.results.notes = {
             "users": len(self.final.test.users),
             "cap": CAPS[self._name],
-            "left out": [who for who in PEERS if who not in self.peers],
+            "left out": [who for who in [*OURS, *PEERS] if who not in self.ours + self.peers],
         }
         for turn in range(self._bench.repeats):
-            for who in [*OURS, *self.peers]:
+            for who in self.ours + self.peers:
                 done = runs[who]["seconds"] if who in runs else []
                 if len(done) > turn or (done and done[0][-1] > SLOW and who not in OURS + ALS_PEERS):
                     continue

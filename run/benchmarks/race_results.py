@@ -9,7 +9,7 @@ from harness import REAL, SHOP
 
 SETS = [*REAL, SHOP]
 K = 20
-OURS = ["blend", "bpr", "als", "svd", "neighbors", "popular"]
+OURS = ["blend", "bpr", "als", "svd", "neighbors", "ease", "popular"]
 ALS_PEERS = ["implicit ALS", "irspack iALS"]
 
 

@@ -72,6 +72,7 @@ def test_a_user_s_own_mpi_program(generated_log, tmp_path):
         "docs/commands.md",
         "docs/python.md",
         "docs/neighbors.md",
+        "docs/ease.md",
         "docs/blend.md",
         "docs/serving.md",
     ],
