@@ -226,6 +226,15 @@ def test_a_hard_negative_ranks_as_the_best_of_so_many_draws(negatives, users, it
     assert np.isin(np.flatnonzero(above < 0.01), found).mean() > 0.95
 
 
+def test_a_user_with_many_pairs_meets_many_hard_negatives_in_a_large_block():
+    random, items = np.random.default_rng(0), 65_000
+    liked, above = np.zeros((40, items), bool), random.permutation(items) / items
+    liked[np.arange(40)[:, None], random.integers(items, size=(40, 600))] = True
+    who, _, found, _ = drawn(liked, True, 100, passes=1, item_scores=-np.log(1e-3 + above))
+    assert not liked[who, found].any()
+    assert len(set(zip(who, found, strict=True))) > 0.95 * len(who)
+
+
 @pytest.mark.parametrize("density", [0.1, 0.8])
 def test_a_pair_s_weight_stays_with_it(density):
     random = np.random.default_rng(0)

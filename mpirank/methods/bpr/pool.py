@@ -15,7 +15,7 @@ from mpirank.jit.vectors import GROUP, Lanes, load, padded_zeros, prefetch_row
 
 TILE = 2 * GROUP
 TOGETHER = 4  # users scored at a time: each load of a tile must serve several to keep the multipliers busy
-MOST_SLOTS = LABELS // 2  # with 4,096, users with many pairs met the same few negatives, at 2% of NDCG
+MOST_SLOTS = LABELS - TILE  # in a smaller pool, a user with many pairs meets the same few negatives
 NO_ITEM = np.uint32(2**32 - 1)
 
 _TILE_LANES = (0,) * (TILE // GROUP)
