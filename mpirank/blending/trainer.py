@@ -23,6 +23,7 @@ from mpirank.methods.blend import BlendSettings
 from mpirank.methods.graphs import EASE_ITEMS, EASE_PART, parts_of_the_most_popular
 from mpirank.methods.trainer import SparseTerm, Trainer, two_pairs
 from mpirank.query.graph import graph_scores
+from mpirank.query.users import rows_for
 from mpirank.settings import MAX_NEIGHBORS, Settings, rounded
 from mpirank.training.loop import train
 from mpirank.training.starting import compile_kernels, start_from
@@ -30,7 +31,10 @@ from mpirank.wording import listed
 
 _OF_BPR = ("factors", "epochs", "negatives", "regularization")
 _MANY_PAIRS, _MOST_EPOCHS = 5_000_000, 40
-_GROWTH = 1.25  # of the pairs, beyond which --init fits the weights again; a tenth of it is held out
+_OF_THE_WEIGHTS = ("regularization", "svd_factors", "neighbors", "ease_items")
+_GROWTH = (
+    1.25  # of those or of the pairs, a tenth of which were held out; beyond it --init fits the weights again
+)
 _WARM_SPEED = 3  # from an earlier model, DBPR takes so many times fewer epochs
 _SVD_ITERATIONS = 6
 _USUAL_NEIGHBORS = 100
@@ -59,6 +63,11 @@ def _default_ease_items(counts: np.ndarray) -> int:
 
 def _resolved(comm: Comm, dataset: Dataset, settings: Settings, warm: bool = False) -> Any:
     return METHODS[settings.method].trainer.resolve(comm, dataset.with_only(()), settings, warm)
+
+
+def _has_new_pairs(comm: Comm, valid: Dataset, training: Dataset) -> bool:
+    wanted = valid.pairs.renumbered(training.items.find_all(comm, valid.items))
+    return comm.any(len(wanted.without(rows_for(comm, training, valid.users.local))))
 
 
 def _part_of(model: Model, method: str) -> Model | None:
@@ -104,14 +113,14 @@ class BlendTrainer(Trainer):
         if given.regularization is None:
             bpr.regularization = rounded(np.clip((300_000 / pairs) ** 0.6, 0.6, 1) * bpr.regularization)
         svd, graph = (_resolved(comm, dataset, _part_settings(given, name)) for name in ("svd", "neighbors"))
+        if (ease_items := given.ease_items) is None:
+            ease_items = _default_ease_items(dataset.item_totals(comm))
         return replace(
             given,
             **{name: getattr(bpr, name) for name in _OF_BPR},
             svd_factors=min(svd.factors, given.svd_factors or 2 * bpr.factors),
             neighbors=given.neighbors or min(graph.neighbors, _USUAL_NEIGHBORS),
-            ease_items=_default_ease_items(dataset.item_totals(comm))
-            if given.ease_items is None
-            else given.ease_items,
+            ease_items=min(ease_items, len(dataset.items)),
             validate_by=given.validate_by or way_to_validate(comm, dataset, given.repeats),
         )
 
@@ -146,6 +155,10 @@ class BlendTrainer(Trainer):
             raise InputError(
                 "the training data has none of the validation data's users, so no weight can be fitted"
             )
+        if valid and not settings.repeats and not _has_new_pairs(comm, valid, self.dataset):
+            raise InputError(
+                "every validation pair is in the training data too, or has an unknown item, so no weight can be fitted"
+            )
         self._valid, self._metric, self._start = valid, metric, earlier and _part_of(earlier, "bpr")
         self._clock = (
             clock_of(comm, self.dataset, settings.repeats) if settings.validate_by == "time" else None
@@ -162,11 +175,14 @@ class BlendTrainer(Trainer):
         self.step_count = self._last_epochs + settings.epochs * bool(self._split)
 
     def _weighing_of(self, earlier: Model) -> Weighing | None:
-        """An earlier blend's weights, if they were fitted for these signals and on about as many pairs."""
+        """An earlier blend's weights, if they were fitted for these signals, from parts like ours."""
         facts, pairs = earlier.facts, self.comm.total(len(self.dataset.pairs))
         if list(facts.get("weights", ())) != signals_of(self.settings):
             return None
-        if not facts["fitted_on_pairs"] / _GROWTH <= pairs <= _GROWTH * facts["fitted_on_pairs"]:
+        sizes = [
+            (getattr(earlier.settings, name) or 0, getattr(self.settings, name)) for name in _OF_THE_WEIGHTS
+        ]
+        if any(max(both) > _GROWTH * min(both) for both in [(facts["fitted_on_pairs"], pairs), *sizes]):
             return None
         return Weighing(
             facts["weights"], "those of the earlier model", facts["scores"], facts["fitted_on_pairs"]

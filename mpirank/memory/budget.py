@@ -117,11 +117,14 @@ def room_for_arrays() -> float:
     return budget.spiller.room if budget and budget.spiller else math.inf
 
 
-def check_memory(comm: Comm, shared: int, on_every_rank: int = 0, of_items: int = 0) -> None:
+def check_memory(
+    comm: Comm, shared: int, on_every_rank: int = 0, of_items: int = 0, fewer: str = "factors"
+) -> None:
     """Collective. Get ready to spill, or refuse a job that cannot run even so.
 
     `shared` is the bytes that the job is about to take in all, to be split among the ranks. `of_items` of them
-    are read in no order, so they must fit in memory, as must what is `on_every_rank`.
+    are read in no order, so they must fit in memory, as must what is `on_every_rank`. `fewer` is what a user can
+    lower to need less.
     """
     needed, budget = shared / comm.size + on_every_rank, _budget.get()
     if needed < _NOT_WORTH_CHECKING:
@@ -132,16 +135,16 @@ def check_memory(comm: Comm, shared: int, on_every_rank: int = 0, of_items: int 
     # Ranks that are threads share the budget of their process, which has got ready before they began.
     if _CAN_SPILL and budget and budget.comm is comm and not budget.spiller and needed * _UNFORESEEN > free:
         budget.get_ready(free)
-    _refuse_beyond(comm, free_addresses(comm), shared, on_every_rank, "this job needs")
+    _refuse_beyond(comm, free_addresses(comm), shared, on_every_rank, "this job needs", fewer)
     if budget and budget.spiller:
         threads = comm.size // budget.comm.size or 1
-        _refuse_beyond(comm, budget.most / threads, of_items, on_every_rank, "the items alone need")
+        _refuse_beyond(comm, budget.most / threads, of_items, on_every_rank, "the items alone need", fewer)
         budget.foretell(comm, budget.spiller, needed * threads)
     else:
-        _refuse_beyond(comm, free, shared, on_every_rank, "this job needs")
+        _refuse_beyond(comm, free, shared, on_every_rank, "this job needs", fewer)
 
 
-def _refuse_beyond(comm: Comm, room: float, shared: int, on_every_rank: int, who: str) -> None:
+def _refuse_beyond(comm: Comm, room: float, shared: int, on_every_rank: int, who: str, fewer: str) -> None:
     needed = shared / comm.size + on_every_rank
     if needed > max(room, _NOT_WORTH_REFUSING):
         cure = "give each rank more memory"
@@ -149,5 +152,5 @@ def _refuse_beyond(comm: Comm, room: float, shared: int, on_every_rank: int, who
             cure = f"use at least {counted(math.ceil(shared / (room - on_every_rank)), 'rank')} with that much each"
         raise MpirankError(
             f"{who} about {in_bytes(needed)} more a rank on {counted(comm.size, 'rank')}, and"
-            f" {in_bytes(max(room, 0))} is free for each: {cure} (more machines), or fewer factors"
+            f" {in_bytes(max(room, 0))} is free for each: {cure} (more machines), or fewer {fewer}"
         )

@@ -253,3 +253,8 @@ def test_a_few_dates_in_the_far_future_leave_the_trends_alone(log):
 def test_validation_data_of_strangers_is_refused(log):
     with pytest.raises(mpirank.InputError, match="none of the validation data's users"):
         mpirank.Blend().fit(log, valid=log.assign(user=log.user + "?"))
+
+
+def test_validation_data_that_is_trained_on_is_refused(log):
+    with pytest.raises(mpirank.InputError, match="every validation pair is in the training data"):
+        mpirank.Blend().fit(log, valid=log[::10], ranks=3)

@@ -86,7 +86,7 @@ def test_best_sellers_with_the_same_users_share_a_weight():
     np.testing.assert_allclose(weights, 1 / 299, rtol=0.05)
 
 
-def test_by_default_it_fits_nearly_all_pairs_or_says_why_not(monkeypatch):
+def test_by_default_it_fits_nearly_all_pairs_or_says_why_not(monkeypatch, caplog):
     monkeypatch.setattr(trainer, "_FEW_ITEMS", 10)
     rare = scipy.sparse.hstack([likes(500, 40), scipy.sparse.eye_array(500, 30)])
     assert 39 <= trained(alone(), rare).settings.top_items <= 41
@@ -94,6 +94,14 @@ def test_by_default_it_fits_nearly_all_pairs_or_says_why_not(monkeypatch):
     with pytest.raises(mpirank.InputError, match=r"15 most popular have just 5\d% of the pairs.*--top-items"):
         trained(alone(), rare)
     assert trained(alone(), rare, top_items=100).settings.top_items == 70
+    assert not caplog.text
+    trained(alone(), rare, top_items=15)
+    assert "15 most popular have just" in caplog.text
+
+
+def test_too_many_items_for_the_memory_are_refused_by_name():
+    with pytest.raises(mpirank.MpirankError, match="or fewer items for EASE"):
+        mpirank.EASE(top_items=8000).fit(scipy.sparse.eye_array(8000), memory_limit="350MB", ranks=1)
 
 
 def test_the_blend_takes_it_up_where_items_speak_against_each_other(tmp_path):
@@ -110,6 +118,7 @@ def test_the_blend_takes_it_up_where_items_speak_against_each_other(tmp_path):
     np.testing.assert_allclose(lists.filter(like="part_").sum(axis=1), lists["score"], atol=1e-4)
     assert len(blend.similar_items(k=5)) == 5 * len(blend.item_ids_)
     assert mpirank.Blend().fit(training, init=blend).info()["weights"] == weights
+    assert mpirank.Blend(ease_items=20).fit(training, init=blend).info()["verdict"].startswith("fitted")
 
 
 def test_the_blend_leaves_it_out_where_popularity_is_flat():

@@ -24,14 +24,19 @@ _NEARLY_ALL = 0.99  # of the pairs
 _ROWS_AT_A_TIME = 128
 
 
-def _default_items(counts: np.ndarray) -> int:
+def _top_items(comm: Comm, counts: np.ndarray, given: int | None) -> int:
     parts = parts_of_the_most_popular(counts)
-    items = int(np.clip(parts.searchsorted(_NEARLY_ALL) + 1, min(len(counts), _FEW_ITEMS), EASE_ITEMS))
+    items = min(
+        len(counts), given or int(np.clip(parts.searchsorted(_NEARLY_ALL) + 1, _FEW_ITEMS, EASE_ITEMS))
+    )
     if parts[items - 1] < EASE_PART:
-        raise InputError(
-            f"EASE lists only the items that it fits, and the {items:,} most popular have just"
-            f" {int(100 * parts[items - 1])}% of the pairs. Train blend or neighbors, or raise --top-items"
+        problem = (
+            f"EASE learns only of the items that it fits, and the {items:,} most popular have just"
+            f" {int(100 * parts[items - 1])}% of the pairs"
         )
+        if not given:
+            raise InputError(f"{problem}. Train blend or neighbors, or raise --top-items")
+        comm.warn(problem)
     return items
 
 
@@ -48,8 +53,8 @@ class EASETrainer(GraphTrainer):
             regularization=_default_regularization(comm, dataset),
             neighbors=default_neighbors(len(dataset.items)),
         )
-        items = given.top_items or _default_items(dataset.item_totals(comm))
-        return replace(defaults, **given.given() | {"top_items": min(items, len(dataset.items))})
+        items = _top_items(comm, dataset.item_totals(comm), given.top_items)
+        return replace(defaults, **given.given() | {"top_items": items})
 
     @staticmethod
     def warm_up(settings: EASESettings) -> None:
@@ -58,7 +63,7 @@ class EASETrainer(GraphTrainer):
     def finish(self) -> Model:
         comm, share, size = self.comm, self.dataset.items.share, self.settings.top_items
         width = min(self.settings.neighbors, size)
-        check_memory(comm, 8 * share.total * width, 4 * size**2 + 16 * share.total)
+        check_memory(comm, 8 * share.total * width, 4 * size**2 + 16 * share.total, fewer="items for EASE")
         fitted = np.argsort(-self.item_counts, kind="stable")[:size]
         places = np.full(share.total, -1, np.int32)
         places[fitted] = np.arange(size)

@@ -38,6 +38,9 @@ class NeighborsTrainer(GraphTrainer):
     def finish(self) -> Model:
         shape = self.dataset.shape(self.comm)
         check_memory(
-            self.comm, 24 * shape.items * self.settings.neighbors + 32 * shape.pairs, 28 * shape.items
+            self.comm,
+            24 * shape.items * self.settings.neighbors + 32 * shape.pairs,
+            28 * shape.items,
+            fewer="neighbours",
         )
         return self.graph_model(*build_graph(self.comm, self.dataset, self.item_counts, self.settings))
