@@ -30,7 +30,7 @@ def ranks(bench: Bench) -> None:
 
 
 def by_time(bench: Bench) -> None:
-    kinds = mpirank.Blend, mpirank.BPR, mpirank.SVD, mpirank.Neighbors
+    kinds = mpirank.Blend, mpirank.BPR, mpirank.SVD, mpirank.Neighbors, mpirank.EASE
     table("MovieLens-1M split by time, Recall@20 / NDCG@20", *(kind.method for kind in kinds))
     training, test = mpirank.split(bench.whole_movielens(), "time")
     row(*(_scores(kind().fit(training, ranks=CORES), test) for kind in kinds))
