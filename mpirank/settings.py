@@ -14,7 +14,7 @@ from mpirank.wording import listed
 
 MAX_FACTORS = 2048
 MAX_NEIGHBORS = 2000
-MAX_EASE_ITEMS = 40_000  # LAPACK counts the cells of their square in 32 bits
+MAX_EASE_ITEMS = 40_000  # their square then takes 6.4 GB on every rank
 METRIC = "ndcg@10"  # what is validated by, unless another is named
 CHECKPOINT_SECONDS = 300
 TUNING_SECONDS = 300

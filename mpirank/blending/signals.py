@@ -36,15 +36,8 @@ _STRONGEST = 20  # neighbours of an item, whose mean weight is its strength
 def signals_of(settings: BlendSettings) -> list[str]:
     timed = settings.validate_by == "time"
     own = [*OWN, *[OWN_LATELY] * timed] * settings.repeats
-    return [
-        *BPR,
-        SVD,
-        NEIGHBORS,
-        *[EASE] * bool(settings.ease_items),
-        POPULARITY,
-        *list(TRENDS) * timed,
-        *own,
-    ]
+    graphs = GRAPHS if settings.ease_items else [NEIGHBORS]
+    return [*BPR, SVD, *graphs, POPULARITY, *list(TRENDS) * timed, *own]
 
 
 def stored(signal: str) -> str:
@@ -226,7 +219,7 @@ def sparse_term(comm: Comm, model: Model, pairs: Pairs) -> SparseTerm | None:
     scales = np.zeros(pairs.user_count, np.float32)
     if graph := graph_in(weights := model.facts["weights"]):
         strengths = _of_all_items(
-            comm, model, "strengths", lambda: model.graph[1][:, :_STRONGEST].mean(axis=1)
+            comm, model, "strengths", lambda: abs(model.graph[1][:, :_STRONGEST]).mean(axis=1)
         )
         _over_lengths(pairs.offsets, pairs.items, strengths, float(weights[graph]), scales)
     if not model.has_repeats:

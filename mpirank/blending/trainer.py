@@ -31,10 +31,8 @@ from mpirank.wording import listed
 
 _OF_BPR = ("factors", "epochs", "negatives", "regularization")
 _MANY_PAIRS, _MOST_EPOCHS = 5_000_000, 40
-_OF_THE_WEIGHTS = ("regularization", "svd_factors", "neighbors", "ease_items")
-_GROWTH = (
-    1.25  # of those or of the pairs, a tenth of which were held out; beyond it --init fits the weights again
-)
+# --init fits the weights again once one of these or the pairs has changed by so much. A tenth of those were held out.
+_OF_THE_WEIGHTS, _GROWTH = ("regularization", "svd_factors", "neighbors", "ease_items"), 1.25
 _WARM_SPEED = 3  # from an earlier model, DBPR takes so many times fewer epochs
 _SVD_ITERATIONS = 6
 _USUAL_NEIGHBORS = 100
@@ -44,7 +42,7 @@ _EXPONENTS = {"user_exponent": 0.5, "source_exponent": 0.8, "target_exponent": 0
 
 
 def _part_settings(blend: BlendSettings, method: str) -> Any:
-    if method == "ease":  # half of its weights are negative
+    if method == "ease":  # its rows hold the negative weights too
         neighbors = min(2 * blend.neighbors, MAX_NEIGHBORS) if blend.neighbors else None
         return METHODS[method].settings(top_items=blend.ease_items, neighbors=neighbors)
     values = {
@@ -227,11 +225,9 @@ class BlendTrainer(Trainer):
         svd_settings = _part_settings(settings, "svd")
         svd_settings.factors = min(svd_settings.factors, *dataset.shape(comm)[:2])
         svd = train(comm, dataset, svd_settings) if not weights or weights[SVD] else None
-        with_ease = weights.get(EASE) if weights else settings.ease_items
-        graphs = {
-            name: train(comm, dataset, _part_settings(settings, name))
-            for name in (NEIGHBORS, EASE)[: 1 + bool(with_ease)]
-        }
+        graphs = {NEIGHBORS: train(comm, dataset, _part_settings(settings, NEIGHBORS))}
+        if weights.get(EASE) if weights else settings.ease_items:
+            graphs[EASE] = train(comm, dataset, _part_settings(settings, EASE))
         seen, columns = signals.seen_and_columns(comm, dataset, clock, settings.repeats)
         return Parts(
             settings, seen, clock, columns, bpr, signals.smoothed(comm, bpr) if bpr else None, svd, graphs

@@ -12,9 +12,8 @@ from mpirank.jit.compiling import inlined, kernel
 from mpirank.jit.dots import row_dot
 from mpirank.jit.heaps import offer, threshold
 
-LIFTED, EVERY, NONE = range(
-    3
-)  # which items a pass looks at for a query: those with a sum above 0, all or none
+# Which items a pass looks at for a query: those with a sum above 0, all or none.
+LIFTED, EVERY, NONE = range(3)
 _NEARLY_ZERO = np.finfo(np.float32).tiny  # for a sum that cancels out, since 0 is for an item not yet touched
 _DONE = np.float32(-np.inf)  # in place of an item's sum: it is scored already, or barred
 _FIRST_PART = np.float32(0.25)  # of the highest sum; scoring those above it first raises the threshold soon

@@ -71,10 +71,8 @@ class EASETrainer(GraphTrainer):
         with comm.together():
             inverse = regression.inverted(counts, self.settings.regularization)
 
-        neighbors, weights = (
-            np.full((share.count, width), -1, np.int32),
-            np.zeros((share.count, width), np.float32),
-        )
+        neighbors = np.full((share.count, width), -1, np.int32)
+        weights = np.zeros(neighbors.shape, np.float32)
         own = np.flatnonzero((share.start <= fitted) & (fitted < share.stop))
         for start in range(0, len(own), _ROWS_AT_A_TIME):
             rows = own[start : start + _ROWS_AT_A_TIME]
