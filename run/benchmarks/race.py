@@ -29,7 +29,7 @@ SEARCH_SECONDS = 12
 THRIFT = 0.01  # what twice the time must gain, or a search would make a peer slow for next to nothing
 THINNING = 5  # large data is searched on one user in so many
 VALIDATION_USERS, TEST_USERS = 10_000, 40_000  # at most
-CAPS = dict(zip(SETS, (5, 12, 12, 40, 5), strict=True))  # seconds of an iterative peer's run
+CAPS = dict(zip(SETS, (10, 12, 12, 60, 5), strict=True))  # seconds of an iterative peer's run
 EASE_ITEMS = 20_000  # at most: its memory grows with their square, and its time with their cube
 
 # For each peer, its class, the names of its settings, and where the search starts on each of SETS.
@@ -80,10 +80,8 @@ BY_EVENTS = {"half_life": 45.0, "count_power": 1.0}
 
 def _suits_ease(training: Dataset) -> bool:
     """Whether ours accepts it at its defaults."""
-    return (
-        graphs.parts_of_the_most_popular(training.item_totals(alone()))[: graphs.EASE_ITEMS][-1]
-        >= graphs.EASE_PART
-    )
+    parts = graphs.parts_of_the_most_popular(training.item_totals(alone()))
+    return parts[: graphs.EASE_ITEMS][-1] >= graphs.EASE_PART
 
 
 class Race:
